@@ -1,0 +1,15 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+Device = Annotated[str, typer.Option(metavar="NAME", help="A name from `hwnas devices`, or a TOML file.")]
+InputSize = Annotated[
+    str | None, typer.Option(metavar="S", help="Input size in pixels: 256, or 192x256 (height first).")
+]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Seed = Annotated[int, typer.Option(min=0, help="The same seed gives the same result.")]
+Space = Annotated[str | None, typer.Option(metavar="NAME", help="A built-in search space: micro, nano or small.")]
+RunFolder = Annotated[Path, typer.Option(help="The run's folder. Repeating a command continues its run.")]

@@ -1,0 +1,1 @@
+"""Which networks may exist? Blocks, YOLO spaces, reference networks and the supernet."""

@@ -1,0 +1,25 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+SHARED = Path(__file__).resolve().parents[2] / "shared"
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of reference data beside the checkout, which is not part of the project."""
+    if not SHARED.is_dir():
+        pytest.skip("needs the reference data in ../shared, which is not distributed with the project")
+    return SHARED
+
+
+@pytest.fixture(scope="session")
+def cli():
+    """Run `hwnas` in a process of its own."""
+
+    def run(*arguments):
+        return subprocess.run([sys.executable, "-m", "hwnas", *map(str, arguments)], capture_output=True, text=True)
+
+    return run
