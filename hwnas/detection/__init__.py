@@ -1,0 +1,1 @@
+"""The detector: its head, label assignment, loss and box decoding."""

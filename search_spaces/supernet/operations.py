@@ -1,0 +1,112 @@
+"""The operators on NHWC arrays, in the forms that XLA runs fastest."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+EPSILON = 1e-3
+_BATCH_AXES = (0, 1, 2)
+
+Elementwise = Callable[[jax.Array], jax.Array]
+
+
+class Moments(NamedTuple):
+    """Mean and variance of each channel, (channels,)."""
+
+    mean: jax.Array
+    variance: jax.Array
+
+
+def elementwise(op: str, attrs: dict[str, Any]) -> Elementwise:
+    """The function of an activation node."""
+    functions: dict[str, Elementwise] = {
+        "Relu": jax.nn.relu,
+        "Clip": lambda x: jnp.clip(x, attrs["min"], attrs["max"]),
+        "LeakyRelu": lambda x: jax.nn.leaky_relu(x, attrs["alpha"]),
+        "HardSwish": lambda x: x * jnp.clip(x * (1 / 6) + 0.5, 0, 1),
+        "Swish": lambda x: x * _sigmoid(x),
+        "Sigmoid": _sigmoid,
+    }
+    return functions[op]
+
+
+def activate(functions: tuple[Elementwise, ...], x: jax.Array, weights: jax.Array) -> jax.Array:
+    """The `functions` of x, mixed by `weights`."""
+    if len(functions) <= 1:
+        return functions[0](x) if functions else x
+    return sum((weights[index] * function(x) for index, function in enumerate(functions)), jnp.zeros_like(x))
+
+
+def convolve(x: jax.Array, kernel: jax.Array, stride: int, groups: int) -> jax.Array:
+    """A centred convolution; `kernel` is (k, k, inputs / groups, outputs)."""
+    side = kernel.shape[0]
+    if side == stride == groups == 1:
+        return (x.reshape(-1, x.shape[-1]) @ kernel[0, 0]).reshape(*x.shape[:-1], -1)
+    padding, layout = [(side // 2, side // 2)] * 2, ("NHWC", "HWIO", "NHWC")
+    return jax.lax.conv_general_dilated(
+        x, kernel, (stride, stride), padding, dimension_numbers=layout, feature_group_count=groups
+    )
+
+
+def max_pool(x: jax.Array, side: int, stride: int) -> jax.Array:
+    """A centred pool as shifted maxima along each axis: on a CPU, `reduce_window` has a very slow gradient."""
+    for axis in (1, 2):
+        length = x.shape[axis]
+        padding = [(side // 2, side // 2) if index == axis else (0, 0) for index in range(4)]
+        padded = jnp.pad(x, padding, constant_values=-jnp.inf)
+        shifts = [jax.lax.slice_in_dim(padded, start, start + length, stride, axis) for start in range(side)]
+        x = jnp.stack(shifts).max(0)
+    return x
+
+
+def upsample(x: jax.Array) -> jax.Array:
+    batch, height, width, channels = x.shape
+    doubled = jnp.broadcast_to(x[:, :, None, :, None], (batch, height, 2, width, 2, channels))
+    return doubled.reshape(batch, 2 * height, 2 * width, channels)
+
+
+def moments(x: jax.Array) -> Moments:
+    mean = x.mean(_BATCH_AXES)
+    return Moments(mean, jnp.maximum((x * x).mean(_BATCH_AXES) - mean * mean, 0))
+
+
+def normalize(x: jax.Array, statistics: Moments, scale: jax.Array, shift: jax.Array) -> jax.Array:
+    gain = scale * jax.lax.rsqrt(statistics.variance + EPSILON)
+    return x * gain + (shift - statistics.mean * gain)
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
+def normalize_and_activate(
+    functions: tuple[Elementwise, ...], x: jax.Array, scale: jax.Array, shift: jax.Array, weights: jax.Array
+) -> jax.Array:
+    """Batch norm over the batch's own moments, then `activate`. The gradient keeps only `x`, and recomputes."""
+    return _forward(functions, x, scale, shift, weights)[0]
+
+
+def _forward(
+    functions: tuple[Elementwise, ...], x: jax.Array, scale: jax.Array, shift: jax.Array, weights: jax.Array
+) -> tuple[jax.Array, tuple[Any, ...]]:
+    statistics = moments(x)
+    return activate(functions, normalize(x, statistics, scale, shift), weights), (x, statistics, scale, shift, weights)
+
+
+def _backward(functions: tuple[Elementwise, ...], saved: tuple[Any, ...], dy: jax.Array) -> tuple[jax.Array, ...]:
+    x, statistics, scale, shift, weights = saved
+    _, pull_back = jax.vjp(functools.partial(activate, functions), normalize(x, statistics, scale, shift), weights)
+    dz, dweights = pull_back(dy)
+    inverse_std = jax.lax.rsqrt(statistics.variance + EPSILON)
+    centred = x - statistics.mean
+    dshift, dscale = dz.sum(_BATCH_AXES), (dz * centred).sum(_BATCH_AXES) * inverse_std
+    count = x.size // x.shape[-1]
+    dx = scale * inverse_std * (dz - dshift / count - centred * (dscale * inverse_std / count))
+    return dx, dscale, dshift, dweights
+
+
+normalize_and_activate.defvjp(_forward, _backward)
+
+
+def _sigmoid(x: jax.Array) -> jax.Array:
+    return 0.5 * jnp.tanh(0.5 * x) + 0.5
