@@ -1,0 +1,122 @@
+"""Training batches of one fixed shape. Each is a pure function of the seed and the step, so a run resumes anywhere."""
+
+import functools
+import os
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import NamedTuple
+
+import numpy as np
+
+from hwnas.datasets.augmentation import (
+    NO_AUGMENTATION,
+    Augmentation,
+    Tile,
+    lay_out,
+    mirror,
+    paint,
+    place_boxes,
+    recolour,
+)
+from hwnas.datasets.dataset import Sample
+from hwnas.datasets.images import fitted_size, read_image, resize
+
+__all__ = ["NO_AUGMENTATION", "Augmentation", "Batch", "Loader"]
+
+CACHE_BYTES = 256 * 2**20
+# The loss costs time for each row of padding, so the most crowded few mosaics are drawn again instead.
+MOSAICS_THAT_FIT = 0.98
+MOSAIC_ATTEMPTS = 3
+
+_ORDER_STREAM, _IMAGE_STREAM = 0, 1
+
+
+class Batch(NamedTuple):
+    images: np.ndarray  # (B, H, W, 3) uint8, RGB
+    boxes: np.ndarray  # (B, M, 4) float32: x1, y1, x2, y2 in input pixels
+    labels: np.ndarray  # (B, M) int32, and -1 where a row is padding
+
+
+class Loader:
+    """An endless stream of full batches, in a new order for each pass over `samples`.
+
+    `size` is (height, width). `max_boxes`, the M of every batch, holds the most crowded image whole.
+    """
+
+    def __init__(self, samples: Sequence[Sample], size: tuple[int, int], batch_size: int, seed: int) -> None:
+        self.samples = samples
+        self.size = size
+        self.batch_size = batch_size
+        self.seed = seed
+        self.max_boxes = _box_capacity(samples, size)
+        cached_images = CACHE_BYTES // (size[0] * size[1] * 3)
+        self._pixels_of = functools.lru_cache(cached_images)(functools.partial(_decode, size=size))
+        self._order = functools.lru_cache(4)(functools.partial(_order, len(samples), seed))
+
+    def batch(self, step: int, augmentation: Augmentation) -> Batch:
+        batch = Batch(
+            np.empty((self.batch_size, *self.size, 3), np.uint8),
+            np.zeros((self.batch_size, self.max_boxes, 4), np.float32),
+            np.full((self.batch_size, self.max_boxes), -1, np.int32),
+        )
+        for row in range(self.batch_size):
+            batch.images[row], boxes, labels = self._example(step * self.batch_size + row, augmentation)
+            batch.boxes[row, : len(boxes)] = boxes
+            batch.labels[row, : len(labels)] = labels
+        return batch
+
+    def batches(self, start: int, stop: int, augmentation_at: Callable[[int], Augmentation]) -> Iterator[Batch]:
+        """The batches of steps `start` to `stop` - 1, prepared ahead in the background."""
+        workers = min(8, max(1, (os.cpu_count() or 1) // 2))
+        ahead: deque[Future[Batch]] = deque()
+        with ThreadPoolExecutor(workers, thread_name_prefix="loader") as pool:
+            for step in range(start, stop):
+                ahead.append(pool.submit(self.batch, step, augmentation_at(step)))
+                if len(ahead) > workers + 1:
+                    yield ahead.popleft().result()
+            while ahead:
+                yield ahead.popleft().result()
+
+    def _example(self, position: int, augmentation: Augmentation) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        epoch, index = divmod(position, len(self.samples))
+        rng = np.random.default_rng((self.seed, _IMAGE_STREAM, position))
+        tiles, boxes, labels = self._arrange(self.samples[self._order(epoch)[index]], augmentation, rng)
+        frame = recolour(paint(tiles, self.size, self._pixels_of), augmentation, rng)
+        if rng.random() < augmentation.flip:
+            frame, boxes = mirror(frame, boxes)
+        return frame, boxes, labels
+
+    def _arrange(
+        self, sample: Sample, augmentation: Augmentation, rng: np.random.Generator
+    ) -> tuple[list[Tile], np.ndarray, np.ndarray]:
+        """A layout whose boxes all fit in a batch: a mosaic if one is drawn and fits, else the image alone."""
+        for _ in range(MOSAIC_ATTEMPTS if rng.random() < augmentation.mosaic else 0):
+            four = [self.samples[index] for index in rng.integers(len(self.samples), size=3)]
+            four.insert(rng.integers(4), sample)
+            tiles = lay_out(four, self.size, augmentation, rng)
+            boxes, labels = place_boxes(tiles, self.size)
+            if len(boxes) <= self.max_boxes:
+                return tiles, boxes, labels
+        tiles = lay_out([sample], self.size, augmentation, rng)
+        return tiles, *place_boxes(tiles, self.size)
+
+
+def _order(count: int, seed: int, epoch: int) -> np.ndarray:
+    return np.random.default_rng((seed, _ORDER_STREAM, epoch)).permutation(count)
+
+
+def _decode(sample: Sample, size: tuple[int, int]) -> np.ndarray:
+    width, height = fitted_size(sample.width, sample.height, size)
+    # With twice the pixels left to average, JPEG's own shrinking looks like the full resize that scoring does.
+    return resize(read_image(sample.image, shrink_to_side=2 * min(width, height)), width, height)
+
+
+def _box_capacity(samples: Sequence[Sample], size: tuple[int, int]) -> int:
+    """Rows for the most crowded image and nearly every mosaic. It ignores the seed, so that seeds share a compile."""
+    rng = np.random.default_rng(0)
+    draws = rng.integers(len(samples), size=(400, 4))
+    layouts = (lay_out([samples[index] for index in four], size, Augmentation(), rng) for four in draws)
+    in_mosaics = [len(place_boxes(tiles, size)[0]) for tiles in layouts]
+    needed = max(1, np.quantile(in_mosaics, MOSAICS_THAT_FIT), max(len(sample.boxes) for sample in samples))
+    return int(-(-needed // 4) * 4)

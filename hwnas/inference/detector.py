@@ -1,0 +1,110 @@
+"""An ONNX detector in the Ultralytics convention, run by ONNX Runtime."""
+
+import ast
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+
+from hardware.errors import InputError
+
+# For a model with a free input size that does not say at which it was trained.
+DEFAULT_SIDE_PX = 640
+MAX_INPUT_VALUES = 2**28
+MAX_METADATA_CHARACTERS = 2**20
+
+_INPUT_TYPES = {"tensor(float)": np.float32, "tensor(float16)": np.float16}
+
+
+class Detector:
+    """Maps one image (1, 3, H, W), RGB in 0..1, to (1, 4 + classes, N): centre, size, then probabilities."""
+
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path)
+        self._session = _open_session(self.path)
+        inputs, outputs = self._session.get_inputs(), self._session.get_outputs()
+        metadata = self._session.get_modelmeta().custom_metadata_map
+        shapes = ", ".join(_shape_text(output.shape) for output in outputs[:6])
+        if len(outputs[0].shape) == 4:
+            raise InputError(
+                f"{path} ends at raw head outputs ({shapes}), as model.npu.onnx does, so it gives no boxes. "
+                "Pass the model that includes box decoding, such as a run's model.onnx."
+            )
+        if len(inputs) != 1 or len(inputs[0].shape) != 4 or inputs[0].type not in _INPUT_TYPES:
+            raise self._unconventional("does not take one batch of float images")
+
+        self._input = inputs[0]
+        batch, channels, height, width = (side if isinstance(side, int) else None for side in self._input.shape)
+        if channels not in (3, None):
+            raise self._unconventional(f"takes an input of {_shape_text(self._input.shape)}")
+        trained_height, trained_width = _trained_size(metadata.get("imgsz", ""))
+        self.size = (height or trained_height, width or trained_width)
+        self._batch = batch or 1
+        if self._batch * 3 * self.size[0] * self.size[1] > MAX_INPUT_VALUES:
+            raise InputError(f"{path} takes more than {MAX_INPUT_VALUES} input values. Export it at a smaller size.")
+        self.names = _class_names(metadata.get("names", ""))
+        if not self.names:
+            raise self._unconventional("has no readable `names` metadata")
+        self(np.zeros((1, 3, *self.size), np.float32))
+
+    def __call__(self, pixels: np.ndarray) -> np.ndarray:
+        batch = np.repeat(pixels, self._batch, axis=0).astype(_INPUT_TYPES[self._input.type], copy=False)
+        try:
+            output = np.asarray(self._session.run(None, {self._input.name: batch})[0])
+        except Exception as error:  # ONNX Runtime's errors share no other base.
+            raise InputError(f"ONNX Runtime cannot run {self.path}: {_reason(error)}. Export it again.") from None
+        if output.ndim != 3 or output.shape[1] != 4 + len(self.names):
+            raise self._unconventional(f"gives {_shape_text(output.shape)} for {len(self.names)} classes")
+        return output[:1]
+
+    def _unconventional(self, cause: str) -> InputError:
+        return InputError(
+            f"{self.path} {cause}. Pass a detector in the Ultralytics convention, exported without NMS: an input of "
+            "1x3xHxW, an output of 1x(4+classes)xN, and `names` metadata such as {0: 'fish'}."
+        )
+
+
+def _open_session(path: Path) -> onnxruntime.InferenceSession:
+    if not path.is_file():
+        raise InputError(f"There is no model file at {path}. Pass an ONNX file, such as a run's model.onnx.")
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4
+    # Idle threads would otherwise spin while the next image is decoded.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    try:
+        return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    except Exception as error:  # As above.
+        raise InputError(f"ONNX Runtime cannot load {path}: {_reason(error)}. Pass a complete ONNX file.") from None
+
+
+def _reason(error: Exception) -> str:
+    return " ".join(str(error).rpartition(" : ")[2].split())[-300:].rstrip(".")
+
+
+def _shape_text(shape: tuple[object, ...]) -> str:
+    return "x".join(str(side) if isinstance(side, int) else "?" for side in shape)
+
+
+def _literal(text: str) -> object:
+    try:
+        return ast.literal_eval(text) if len(text) <= MAX_METADATA_CHARACTERS else None
+    except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+        return None
+
+
+def _class_names(text: str) -> tuple[str, ...]:
+    """From a mapping of numbers to names, in Python's or JSON's spelling, or from a list."""
+    names = _literal(text)
+    if isinstance(names, dict):
+        by_number = {str(key): name for key, name in names.items()}
+        names = [by_number.get(str(number)) for number in range(len(names))]
+    if isinstance(names, list | tuple) and all(isinstance(name, str | int) for name in names):
+        return tuple(str(name).strip() for name in names)
+    return ()
+
+
+def _trained_size(text: str) -> tuple[int, int]:
+    match _literal(text):
+        case [int(height), int(width)] if height > 0 and width > 0:
+            return height, width
+    return DEFAULT_SIDE_PX, DEFAULT_SIDE_PX

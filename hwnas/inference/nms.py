@@ -1,0 +1,48 @@
+"""From a detector's output to detections: a threshold, then greedy suppression within each class."""
+
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+NMS_IOU = 0.7
+
+
+class Detections(NamedTuple):
+    boxes: np.ndarray  # (N, 4): x1, y1, x2, y2
+    scores: np.ndarray  # (N,)
+    labels: np.ndarray  # (N,)
+
+
+def split_output(output: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Corners (N, 4) and probabilities (classes, N) from an output (1, 4 + classes, N), without non-finite rows."""
+    rows = output[0].astype(np.float32)
+    rows = rows[:, np.isfinite(rows).all(0)]
+    centres, halves = rows[:2].T, rows[2:4].T / 2
+    return np.hstack([centres - halves, centres + halves]), rows[4:]
+
+
+def suppress(boxes: np.ndarray, probabilities: np.ndarray, *, min_score: float, per_class: int) -> Detections:
+    """The best `per_class` boxes of each class that no better box overlaps by more than `NMS_IOU`, best first."""
+    rectangles = np.hstack([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]]).astype(np.float64)
+    kept = [_suppress_class(rectangles, scores, min_score, per_class) for scores in probabilities]
+    anchors = np.concatenate(kept)
+    labels = np.repeat(np.arange(len(kept)), [len(found) for found in kept])
+    scores = probabilities[labels, anchors]
+    order = np.argsort(-scores, kind="stable")
+    return Detections(boxes[anchors[order]], scores[order], labels[order])
+
+
+def _suppress_class(rectangles: np.ndarray, scores: np.ndarray, min_score: float, limit: int) -> np.ndarray:
+    likely = np.flatnonzero(scores > min_score)
+    ranked = likely[np.argsort(-scores[likely], kind="stable")]
+    # Worse boxes never affect better ones, so the search widens only until it has enough. That keeps an untrained
+    # network's thousands of boxes cheap, with the same result.
+    count = 2 * limit
+    while len(ranked):
+        best = ranked[:count]
+        kept = best[np.asarray(cv2.dnn.NMSBoxes(rectangles[best], scores[best], 0.0, NMS_IOU), int)]  # type: ignore[arg-type]
+        if len(kept) >= limit or count >= len(ranked):
+            return kept[:limit]
+        count *= 4
+    return ranked
