@@ -31,6 +31,7 @@ _REWRITES = (
     to_channels_first,
     remove_identities,
     unwrap_softmax,
+    remove_identities,
     merge_reorderings,
     remove_identities,
     fuse_layer_norms,

@@ -34,10 +34,11 @@ _SCALARS = ("min", "max", "constant_value", "axis", "K")
 _DEFAULTS: dict[str, Attrs] = {
     "ArgMax": {"axis": 0, "keepdims": 1},
     "ArgMin": {"axis": 0, "keepdims": 1},
+    "AveragePool": {"count_include_pad": 0},
     "DepthToSpace": {"mode": "DCR"},
     "Gather": {"axis": 0},
     "HardSigmoid": {"alpha": 0.2, "beta": 0.5},
-    "LayerNormalization": {"axis": -1},
+    "LayerNormalization": {"axis": -1, "epsilon": 1e-5},
     "LeakyRelu": {"alpha": 0.01},
     "LpNormalization": {"axis": -1, "p": 2},
     "Split": {"axis": 0},
