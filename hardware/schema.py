@@ -1,0 +1,157 @@
+"""What a device file holds."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, model_validator
+
+from hardware.constants import DEFINITIONS
+from hardware.errors import InputError, suggest
+from hardware.operators import Operators
+
+FORMAT_VERSION = 1
+MAX_FREE_CONSTANTS = 16
+
+PRECISION_BYTES = {"int8": (1.0, 1.0), "w4a8": (0.5, 1.0), "int16": (2.0, 2.0), "fp16": (2.0, 2.0)}
+"""Bytes of one weight and of one activation."""
+
+Precision = Literal["int8", "w4a8", "int16", "fp16"]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class Constant(Section):
+    """A number and where it comes from. A bare number in a file is a guess.
+
+    Attributes:
+        bounds: the physically possible range. Calibration may move a constant only if it has one.
+        spread: how far calibration expects it to be off, as a factor.
+        start: its value before any fit.
+    """
+
+    value: float
+    basis: Literal["documented", "derived", "fitted", "guessed"] = "guessed"
+    bounds: tuple[PositiveFloat, PositiveFloat] | None = None
+    spread: Annotated[float, Field(gt=1)] = 2.0
+    start: PositiveFloat | None = None
+    source: str = ""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_number(cls, data: Any) -> Any:
+        return data if isinstance(data, dict | Constant) else {"value": data}
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.basis == "documented" and not self.source:
+            raise ValueError('a documented constant needs its source. Add source = "...", or call it guessed')
+        if self.bounds and not (self.bounds[0] <= self.value <= self.bounds[1] and self.bounds[0] < self.bounds[1]):
+            raise ValueError(f"{self.value:g} is not inside the bounds {list(self.bounds)}. Change one of them")
+        return self
+
+
+class Fusion(Section):
+    """What the vendor's compiler merges into the layer before, or does without moving data.
+
+    Attributes:
+        activations: operators that run as part of the convolution, pool or Add that feeds them.
+        residual_add: an Add runs as part of the convolution that makes one of its inputs.
+        pool_window: the largest strided pool that runs as part of the convolution before it.
+        views: operators that cost nothing because their neighbours read or write in place.
+    """
+
+    activations: tuple[str, ...] = ("Relu", "Clip")
+    residual_add: bool = False
+    pool_window: int = 0
+    views: tuple[str, ...] = ()
+
+
+class Calibration(Section):
+    """What the constants were fitted to, and how far to trust them.
+
+    Attributes:
+        base: the device that the first fit started from.
+        interval: measured over predicted latency lay between these for 90% of left-out timings.
+        ranges: the least and the greatest `latency_ms`, `macs`, `weights` and `layers` among the timings.
+        digests: identify the timings, so that fitting them again does not start from their own answer.
+    """
+
+    base: str
+    source: str
+    rows: PositiveInt
+    cv_median_error: float
+    cv_tau: float | None = None
+    cv_coverage: float
+    interval: tuple[PositiveFloat, PositiveFloat]
+    ranges: dict[Literal["latency_ms", "macs", "weights", "layers"], tuple[float, float]] = {}
+    digests: str = ""
+
+
+class Device(Section):
+    """A chip, or the part of one that a model runs on.
+
+    Attributes:
+        machine: `array` is a tiled MAC array with DMA, `stream` runs epochs of chained units, and `engine` is a
+            convolution engine beside vector cores.
+        cores: cores that work on one model, out of `chip_cores`.
+        channel_alignment: searched widths are multiples of this.
+        precisions: the MAC rate of each precision, relative to `macs_per_cycle`.
+        spills: a tensor that does not fit on chip leaves it `whole`, or only the `part` that does not fit.
+    """
+
+    format_version: int = FORMAT_VERSION
+    name: Annotated[str, Field(min_length=1)]
+    description: str = ""
+    machine: Literal["array", "stream", "engine"]
+    cores: PositiveInt = 1
+    chip_cores: PositiveInt | None = None
+    channel_alignment: PositiveInt
+    default_precision: Precision
+    precisions: dict[Precision, PositiveFloat]
+    spills: Literal["whole", "part"] = "part"
+    fusion: Fusion = Fusion()
+    constants: dict[str, Constant]
+    calibration: Calibration | None = None
+    operators: Operators
+
+    @property
+    def calibrated(self) -> bool:
+        return self.calibration is not None
+
+    @property
+    def values(self) -> dict[str, float]:
+        """Every constant's number, and `cores`: all that the cost formulas know of a chip besides its `machine`."""
+        defaults = {name: float(d.default) for name, d in DEFINITIONS.items() if d.default is not None}
+        return defaults | {name: c.value for name, c in self.constants.items()} | {"cores": float(self.cores)}
+
+    def precision(self, name: str | None = None) -> Precision:
+        """The precision of that name, or the default, if the chip computes in it."""
+        for known in self.precisions:
+            if known == (name or self.default_precision):
+                return known
+        raise InputError(f"{self.name} does not compute in {name!r}. Choose from: {', '.join(self.precisions)}.")
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.default_precision not in self.precisions:
+            raise ValueError(f"default_precision {self.default_precision!r} is not under [precisions]. Add it there")
+        if self.chip_cores and self.chip_cores < self.cores:
+            raise ValueError(f"cores is {self.cores}, but chip_cores is only {self.chip_cores}. Change one of them")
+        known = {name: d for name, d in DEFINITIONS.items() if self.machine in d.machines}
+        for name, constant in self.constants.items():
+            if name not in known:
+                raise ValueError(f"a machine of kind {self.machine!r} has no constant {name!r}. {suggest(name, known)}")
+            if constant.bounds and not known[name].fittable:
+                raise ValueError(f"constants.{name} shapes the plan, so it cannot be fitted. Remove its bounds")
+            low, high = known[name].minimum, known[name].maximum
+            if not all(low <= number <= high for number in (constant.value, *(constant.bounds or ()))):
+                raise ValueError(f"constants.{name} and its bounds must lie between {low:g} and {high:g}")
+        for name, definition in known.items():
+            if definition.default is None and name not in self.constants:
+                raise ValueError(f"constants.{name} is missing. Add it: {definition.meaning}")
+        if sum(constant.bounds is not None for constant in self.constants.values()) > MAX_FREE_CONSTANTS:
+            raise ValueError(f"at most {MAX_FREE_CONSTANTS} constants may be fitted. Remove the bounds of the others")
+        return self

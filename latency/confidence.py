@@ -1,0 +1,38 @@
+"""How far to trust an estimate."""
+
+import numpy as np
+
+from hardware.schema import Device
+from latency.layers import Kind
+from latency.simulator import Plan
+
+MARGIN = 1.25
+"""A network counts as outside the calibrated range when it passes an end by this factor."""
+
+_WORDS = {"latency_ms": "latency in ms", "macs": "MAC count", "weights": "weight size in KiB", "layers": "layer count"}
+
+
+def interval_ms(device: Device, latency_ms: float) -> tuple[float, float] | None:
+    """The 90% interval around a simulated latency, or None on an uncalibrated device."""
+    if device.calibration is None:
+        return None
+    low, high = device.calibration.interval
+    return latency_ms * low, latency_ms * high
+
+
+def traits(plan: Plan) -> dict[str, float]:
+    """The measures in which a device's calibrated range is stated."""
+    layers = np.count_nonzero((plan.layers.kind != Kind.EMPTY) & (plan.layers.kind < Kind.INPUT))
+    return {"latency_ms": plan.latency_ms, "macs": plan.macs, "weights": plan.weights_kib, "layers": int(layers)}
+
+
+def outside_range(device: Device, plan: Plan) -> list[str]:
+    """The ways in which a network is unlike all that the device was fitted to. Empty if it is uncalibrated."""
+    if device.calibration is None:
+        return []
+    own = traits(plan)
+    return [
+        f"its {_WORDS[name]} is {own[name]:.3g}, and {device.name} was calibrated from {low:.3g} to {high:.3g}"
+        for name, (low, high) in device.calibration.ranges.items()
+        if not low / MARGIN <= own[name] <= high * MARGIN
+    ]

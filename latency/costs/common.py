@@ -1,0 +1,61 @@
+"""Rounding, and the vector work that all kinds of machine price alike."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from latency.layers import Array, Kind, Layer
+
+Namespace = Any
+Constants = Mapping[str, Array]
+
+KIB = 1024
+
+
+class Work(NamedTuple):
+    """What a kind of machine makes of a layer.
+
+    Attributes:
+        starts: layers, stages or epochs that it becomes.
+        read_passes: how often its input crosses the bus, halos included.
+        weight_passes: the same for its weights.
+        scratch_bytes: partial sums held while it runs, of which `scratch_offchip_bytes` do not fit on chip.
+    """
+
+    matrix_cycles: Array
+    vector_cycles: Array
+    starts: Array = 1.0
+    read_passes: Array = 1.0
+    weight_passes: Array = 1.0
+    scratch_bytes: Array = 0.0
+    scratch_offchip_bytes: Array = 0.0
+
+
+def ceil_div(xp: Namespace, a: Array, b: Array) -> Array:
+    # XLA divides by multiplying with the inverse, which can land just above a whole quotient.
+    return xp.ceil(a / b * (1 - 3e-7))
+
+
+def floor_div(xp: Namespace, a: Array, b: Array) -> Array:
+    return xp.floor(a / b * (1 + 3e-7))
+
+
+def round_up(xp: Namespace, a: Array, block: Array) -> Array:
+    return ceil_div(xp, a, block) * block
+
+
+def is_conv(layer: Layer) -> Array:
+    return (layer.kind == Kind.CONV) | (layer.kind == Kind.DEPTHWISE)
+
+
+def vector_steps(xp: Namespace, c: Constants, layer: Layer) -> Array:
+    """Vector steps of a layer: those of its own operator, and of the tables fused into it."""
+    kind, reads, writes = layer.kind, layer.in_values, layer.out_values
+    return (
+        (kind == Kind.ELEMENTWISE) * reads * c["elementwise_steps"]
+        + (kind == Kind.POOL) * reads * xp.maximum(layer.kernel_height / layer.stride / 3, 1) * c["pool_steps"]
+        + (kind == Kind.REDUCE) * reads * c["reduce_steps"]
+        + (kind == Kind.COPY) * writes * c["copy_steps"]
+        + (kind == Kind.TRANSPOSE) * writes * c["transpose_steps"]
+        + (kind == Kind.SOFTMAX) * xp.maximum(reads, writes) * c["softmax_steps"]
+        + ((kind == Kind.TABLE) + layer.tables) * writes * c["table_steps"]
+    )

@@ -1,0 +1,37 @@
+"""A convolution engine whose MACs can be arranged in several modes, beside programmable vector cores."""
+
+from latency.costs.common import Constants, Namespace, Work, ceil_div, is_conv, round_up, vector_steps
+from latency.costs.tiling import Tiling
+from latency.layers import Array, Kind, Layer, Residence, Unit
+
+MODES = ((1, 0), (2, 5), (4, 11), (8, 19), (16, 31))
+"""Input channels taken at once, and the cycles that it takes to add up their sums."""
+
+
+def work(xp: Namespace, c: Constants, layer: Layer, tiling: Tiling, residence: Residence) -> Work:
+    # A depthwise convolution runs as dense ones over blocks of channels, a grouped one as one for each group.
+    depthwise = layer.kind == Kind.DEPTHWISE
+    parts = xp.where(depthwise, ceil_div(xp, layer.out_channels, c["depthwise_block"]), layer.groups)
+    inputs = round_up(xp, layer.in_channels / parts, c["input_block"])
+    outputs = round_up(xp, layer.out_channels / parts, c["output_block"])
+    pixels = round_up(xp, layer.out_pixels, c["pixel_block"])
+    engine = parts * pixels * _cycles_per_pixel(xp, c, inputs, outputs, layer.taps) / c["mac_efficiency"]
+    on_engine = is_conv(layer) & (layer.unit == Unit.NPU)
+    steps = vector_steps(xp, c, layer) + (layer.unit == Unit.VECTOR) * layer.macs * c["vector_mac_steps"]
+    return Work(
+        matrix_cycles=on_engine * engine / layer.mac_rate,
+        vector_cycles=steps / c["vector_values_per_cycle"],
+        starts=xp.where(on_engine, parts, 1),
+        read_passes=tiling.read_passes,
+        weight_passes=tiling.weight_passes,
+    )
+
+
+def _cycles_per_pixel(xp: Namespace, c: Constants, inputs: Array, outputs: Array, taps: Array) -> Array:
+    """The cheapest mode. Each MAC holds `macs_per_cycle` weights, and a longer sum is cut into pieces."""
+    best = xp.inf
+    for lanes, drain in MODES:
+        steps = ceil_div(xp, inputs, lanes) * taps
+        passes = ceil_div(xp, outputs * lanes, c["macs_per_cycle"])
+        best = xp.minimum(best, passes * (steps + ceil_div(xp, steps, c["macs_per_cycle"]) * drain))
+    return best

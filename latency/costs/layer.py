@@ -1,0 +1,77 @@
+"""The time that each unit spends on a layer."""
+
+from typing import NamedTuple
+
+from latency.costs import array, engine, stream
+from latency.costs.common import KIB, Constants, Namespace
+from latency.costs.tiling import choose_tiling
+from latency.layers import Array, Kind, Layer, Residence, Unit
+
+MACHINES = {"array": array.work, "stream": stream.work, "engine": engine.work}
+
+
+class Costs(NamedTuple):
+    """Times of each layer by lane, before any overlap.
+
+    Attributes:
+        onchip_us: moving tensors that lie on chip.
+        offchip_us: moving tensors that lie off chip.
+        weights_us: fetching weights, on the same lane as `offchip_us`.
+        host_us: the CPU's work, or the transfer of an input or output. Nothing overlaps it.
+        overhead_us: starting the layer and its tiles. Nothing overlaps it.
+        prefetch_us: the most weight traffic that can be done ahead when the layer ends.
+    """
+
+    matrix_us: Array
+    vector_us: Array
+    onchip_us: Array
+    offchip_us: Array
+    weights_us: Array
+    host_us: Array
+    overhead_us: Array
+    prefetch_us: Array
+    tiles: Array
+    scratch_bytes: Array
+    scratch_offchip_bytes: Array
+
+
+def layer_costs(xp: Namespace, machine: str, c: Constants, layer: Layer, residence: Residence) -> Costs:
+    """Tile and price each layer on its own."""
+    tiling = choose_tiling(xp, c, layer)
+    work = MACHINES[machine](xp, c, layer, tiling, residence)
+    runs = (layer.kind != Kind.EMPTY) & (layer.kind < Kind.INPUT)
+    on_chip, on_cpu = runs & (layer.unit != Unit.CPU), runs & (layer.unit == Unit.CPU)
+
+    read = runs * (layer.in_values * xp.where(on_cpu, 1, work.read_passes) + layer.side_values) * layer.value_bytes
+    written = runs * layer.out_values / layer.pooling * layer.value_bytes
+    offchip = read * residence.read_offchip + written * residence.write_offchip
+    scratch_offchip = on_chip * work.scratch_offchip_bytes
+    # A copy's constant is a table, such as an embedding, of which it reads only what it writes.
+    fetched = (layer.kind != Kind.COPY) * layer.weight_bytes * xp.where(on_chip, work.weight_passes, 1)
+    weights_gb_per_s = c["flash_gb_per_s" if machine == "stream" else "offchip_gb_per_s"]
+    return Costs(
+        matrix_us=on_chip * work.matrix_cycles / c["clock_mhz"],
+        vector_us=on_chip * work.vector_cycles / c["clock_mhz"],
+        onchip_us=(read + written - offchip) / (c["onchip_gb_per_s"] * 1e3),
+        offchip_us=(offchip + 2 * scratch_offchip) / (c["offchip_gb_per_s"] * 1e3),
+        weights_us=fetched / (weights_gb_per_s * 1e3),
+        host_us=on_cpu * _cpu_us(xp, c, layer) + _boundary_us(c, layer),
+        overhead_us=on_chip * (work.starts * c["layer_us"] + tiling.count * c["tile_us"]),
+        prefetch_us=(layer.kind != Kind.INPUT) * c["prefetch_kib"] * KIB / (weights_gb_per_s * 1e3),
+        tiles=xp.where(on_chip, tiling.count, 1),
+        scratch_bytes=on_chip * work.scratch_bytes,
+        scratch_offchip_bytes=scratch_offchip,
+    )
+
+
+def _cpu_us(xp: Namespace, c: Constants, layer: Layer) -> Array:
+    slow = (layer.kind == Kind.SOFTMAX) | (layer.kind == Kind.TABLE)
+    per_value_ns = xp.where(slow, c["cpu_softmax_ns_per_value"], c["cpu_ns_per_value"])
+    values = xp.maximum(layer.in_values + layer.side_values, layer.out_values)
+    return c["cpu_switch_us"] + (values * per_value_ns + layer.macs * c["cpu_ns_per_mac"]) / 1e3
+
+
+def _boundary_us(c: Constants, layer: Layer) -> Array:
+    per_value_ns = (layer.kind == Kind.INPUT) * c["input_ns_per_value"]
+    per_value_ns += (layer.kind == Kind.OUTPUT) * c["output_ns_per_value"]
+    return layer.out_values * per_value_ns / 1e3

@@ -1,0 +1,69 @@
+"""The largest tile that fits the buffer, in closed form."""
+
+from typing import NamedTuple
+
+from latency.costs.common import KIB, Constants, Namespace, ceil_div, floor_div
+from latency.layers import Array, Kind, Layer
+
+
+class Tiling(NamedTuple):
+    """A tile's extent in the output, and the input channels that it accumulates at once.
+
+    Attributes:
+        count: tiles of the layer.
+        read_passes: input values read over input values, from halos and from filters that take turns.
+        weight_passes: the same for weights.
+    """
+
+    height: Array
+    width: Array
+    channels: Array
+    depth: Array
+    count: Array
+    read_passes: Array
+    weight_passes: Array
+
+
+def choose_tiling(xp: Namespace, c: Constants, layer: Layer) -> Tiling:
+    """Stripes of whole rows where they fit, then narrower tiles, then slices of the input channels.
+
+    Filters get up to half of the buffer, and take turns if they need more.
+    """
+    buffer = c["tile_buffer_kib"] * KIB
+    span_height = (layer.kernel_height - 1) * layer.dilation + 1
+    span_width = (layer.kernel_width - 1) * layer.dilation + 1
+    filter_bytes = layer.weight_bytes / layer.out_channels
+    window_bytes = span_height * span_width * layer.value_bytes
+
+    # One filter and one window must each fit a quarter of the buffer.
+    channel_bytes = xp.maximum(window_bytes, filter_bytes / layer.in_channels)
+    depth = xp.clip(floor_div(xp, buffer / 4, channel_bytes), 1, layer.in_channels)
+    filter_bytes = filter_bytes * depth / layer.in_channels
+    channels = xp.clip(floor_div(xp, buffer / 2, filter_bytes + 2 * layer.value_bytes), 1, layer.out_channels)
+    room = (buffer - channels * filter_bytes) / layer.value_bytes
+
+    halo_width = xp.maximum(span_width - layer.stride, 0)
+    halo_height = xp.maximum(span_height - layer.stride, 0)
+    row_depth = (layer.stride + halo_height) * depth
+    width = floor_div(xp, room - row_depth * halo_width, row_depth * layer.stride + channels)
+    width = xp.clip(width, 1, layer.out_width)
+    in_row = (width * layer.stride + halo_width) * depth
+    height = floor_div(xp, room - halo_height * in_row, layer.stride * in_row + width * channels)
+    height = xp.clip(height, 1, layer.out_height)
+
+    down, across = ceil_div(xp, layer.out_height, height), ceil_div(xp, layer.out_width, width)
+    turns = ceil_div(xp, layer.out_channels, channels)
+    halos = (1 + (down - 1) * halo_height / layer.in_height) * (1 + (across - 1) * halo_width / layer.in_width)
+    # When both filters and pixels are cut, one of them is fetched again: whichever is cheaper.
+    input_again = (turns - 1) * (layer.kind == Kind.CONV) / layer.groups
+    weights_again = (down * across - 1) * (turns > 1)
+    keep_filters = input_again * layer.in_values * layer.value_bytes <= weights_again * layer.weight_bytes
+    return Tiling(
+        height=height,
+        width=width,
+        channels=channels,
+        depth=depth,
+        count=down * across * turns * ceil_div(xp, layer.in_channels, depth),
+        read_passes=halos * (1 + keep_filters * input_again),
+        weight_passes=1 + xp.where(keep_filters, 0, weights_again),
+    )

@@ -1,0 +1,215 @@
+"""From a graph to layers and the buffers between them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import ceil, prod
+
+import numpy as np
+
+from hardware.schema import PRECISION_BYTES, Device, Precision
+from latency.fusion import PRODUCTS, activations_read, fuse, kind_of
+from latency.graph.ir import Graph, Node
+from latency.layers import Kind, Layer, Unit, stack
+from latency.placement import place
+
+INTEGER_BIAS_BYTES = 4
+UNITS = {"accelerator": Unit.NPU, "vector": Unit.VECTOR, "cpu": Unit.CPU}
+
+
+@dataclass(frozen=True)
+class Buffers:
+    """The tensors that pass between layers. Each is written by layer `first` and kept until layer `last` ends.
+
+    `reads` has a row (layer, buffer) for each distinct buffer that a layer reads.
+    """
+
+    names: tuple[str, ...]
+    size_bytes: np.ndarray
+    first: np.ndarray
+    last: np.ndarray
+    reads: np.ndarray
+
+
+@dataclass(frozen=True)
+class Lowered:
+    """A network as rows: one for each input, then one for each fused group of nodes, then one for each output."""
+
+    names: tuple[str, ...]
+    groups: tuple[tuple[Node, ...], ...]
+    layers: Layer
+    buffers: Buffers
+
+
+def lower(graph: Graph, device: Device, precision: Precision) -> Lowered:
+    units = node_units(graph, device)
+    groups, aliases = fuse(graph, device, units)
+    outputs = [name for name in graph.outputs if not graph.tensors[name].constant]
+    layers = [
+        *(boundary_layer(Kind.INPUT, graph.shape(name), device, precision) for name in graph.inputs),
+        *(layer_of(group, graph, device, precision, units[group[0].name]) for group in groups),
+        *(boundary_layer(Kind.OUTPUT, graph.shape(name), device, precision) for name in outputs),
+    ]
+    flows: list[tuple[Sequence[str], Sequence[str]]] = [((), (name,)) for name in graph.inputs]
+    for group in groups:
+        flows.append(([name for node in group for name in activations_read(node, graph)], group[-1].outputs))
+    flows += [((name,), ()) for name in outputs]
+    return Lowered(
+        names=(*graph.inputs, *(group[0].name for group in groups), *outputs),
+        groups=((),) * len(graph.inputs) + tuple(map(tuple, groups)) + ((),) * len(outputs),
+        layers=stack(layers),
+        buffers=_buffers(graph, flows, aliases, PRECISION_BYTES[precision][1]),
+    )
+
+
+def node_units(graph: Graph, device: Device) -> dict[str, Unit]:
+    """Where each node is priced, even one that the vendor's tool would refuse."""
+    return {name: UNITS[verdict.unit] for name, verdict in place(graph, device).items()}
+
+
+def layer_of(group: Sequence[Node], graph: Graph, device: Device, precision: Precision, unit: Unit) -> Layer:
+    """The row of one fused group."""
+    head = group[0]
+    weight_bytes, value_bytes = PRECISION_BYTES[precision]
+    if head.op in device.fusion.views and unit != Unit.CPU:
+        return Layer()
+    weights = sum(prod(graph.shape(name)) for name in head.inputs if name and graph.tensors[name].constant)
+    bias_bytes = 0.0
+    if head.op in PRODUCTS:
+        layer = _convolution(head, graph, device) if head.op.startswith("Conv") else _matrix_product(head, graph)
+        weights = sum(prod(graph.shape(name)) for name in head.inputs[:2] if graph.tensors[name].constant)
+        # Counted whether or not the file has one, since a folded batch norm or Add would supply it.
+        bias_bytes = bool(weights) * layer.out_channels * (value_bytes if precision == "fp16" else INTEGER_BIAS_BYTES)
+        if layer.kind == Kind.DEPTHWISE and device.machine != "array":
+            weights *= _depthwise_block(layer.out_channels, device)
+    else:
+        layer = _pool(head, graph) if kind_of(head) == Kind.POOL else _by_value(head, graph)
+
+    tables, residual_values, pooling = 0, 0, 1.0
+    for node in group[1:]:
+        written = prod(graph.shape(node.outputs[0]))
+        tables += kind_of(node) == Kind.TABLE
+        residual_values += written * (len(activations_read(node, graph)) - 1)
+        pooling *= max(prod(graph.shape(node.inputs[0])) / max(written, 1), 1) if kind_of(node) == Kind.POOL else 1
+    return layer._replace(
+        unit=unit,
+        tables=tables,
+        pooling=pooling,
+        side_values=layer.side_values + residual_values,
+        weight_bytes=ceil(weights * weight_bytes + bias_bytes),
+        value_bytes=value_bytes,
+        mac_rate=device.precisions[precision],
+    )
+
+
+def boundary_layer(kind: Kind, shape: Sequence[int], device: Device, precision: Precision) -> Layer:
+    """The row that brings an input to the chip, or takes an output from it."""
+    channels, height, width = _planes(shape)
+    return Layer(kind, Unit.NPU, height, width, channels, height, width, channels)._replace(
+        value_bytes=PRECISION_BYTES[precision][1], mac_rate=device.precisions[precision]
+    )
+
+
+def _planes(shape: Sequence[int]) -> tuple[int, int, int]:
+    """Any shape as channels, height and width, none of them zero. The batch adds to the height."""
+    batch, channels, *sides = (*shape, 1, 1)[: max(len(shape), 2)]
+    return max(channels, 1), max(batch * prod(sides[:-1]), 1), max(prod(sides[-1:]), 1)
+
+
+def _windowed(kind: Kind, node: Node, graph: Graph) -> Layer:
+    in_channels, in_height, in_width = _planes(graph.shape(node.inputs[0]))
+    out_channels, out_height, out_width = _planes(graph.shape(node.outputs[0]))
+    *kernel_rows, kernel_width = node.attrs["kernel_shape"]
+    return Layer(
+        kind,
+        Unit.NPU,
+        *(in_height, in_width, in_channels, out_height, out_width, out_channels, prod(kernel_rows), kernel_width),
+        stride=max(node.attrs["strides"]),
+        dilation=max(node.attrs["dilations"]),
+        groups=node.attrs.get("group", 1),
+    )
+
+
+def _pool(node: Node, graph: Graph) -> Layer:
+    layer = _windowed(Kind.POOL, node, graph)
+    return _by_value(node, graph)._replace(kind=Kind.REDUCE) if layer.out_pixels == 1 else layer
+
+
+def _convolution(node: Node, graph: Graph, device: Device) -> Layer:
+    layer = _windowed(Kind.CONV, node, graph)
+    kind = Kind.DEPTHWISE if layer.groups == layer.in_channels > 1 else Kind.CONV
+    if node.op == "Conv":
+        return layer._replace(kind=kind, macs=layer.out_values * layer.taps * layer.in_channels // layer.groups)
+    macs = layer.in_values * layer.taps * layer.out_channels // layer.groups
+    layer = layer._replace(kind=kind, macs=macs, stride=1, in_height=layer.out_height, in_width=layer.out_width)
+    if device.machine != "array":
+        return layer  # It enlarges the input with zeros, and convolves that.
+    # Each phase of the output is a plain convolution of the input with a smaller kernel.
+    _, in_height, in_width = _planes(graph.shape(node.inputs[0]))
+    stride = max(node.attrs["strides"])
+    return layer._replace(
+        in_height=in_height,
+        in_width=in_width,
+        out_height=in_height,
+        out_width=in_width,
+        out_channels=ceil(layer.out_values / (in_height * in_width)),
+        kernel_height=ceil(layer.kernel_height / stride),
+        kernel_width=ceil(layer.kernel_width / stride),
+    )
+
+
+def _matrix_product(node: Node, graph: Graph) -> Layer:
+    """A 1x1 convolution whose pixels are the rows of the operand that is not constant."""
+    left, right, out = (graph.shape(name) for name in (*node.inputs[:2], node.outputs[0]))
+    depth = max(left[0] if node.attrs.get("transA") else left[-1], 1)
+    channels = out[-1] if len(right) > 1 else 1
+    if graph.tensors[node.inputs[0]].constant and len(left) > 1:
+        channels = prod(left) // depth if node.op == "Gemm" else left[-2]
+    channels = max(channels, 1)
+    pixels = max(prod(out) // channels, 1)
+    both_vary = not any(graph.tensors[name].constant for name in node.inputs[:2])
+    return Layer(Kind.CONV, Unit.NPU, pixels, 1, depth, pixels, 1, channels)._replace(
+        macs=prod(out) * depth, side_values=both_vary * prod(right)
+    )
+
+
+def _by_value(node: Node, graph: Graph) -> Layer:
+    """An operator without a window: what counts is how many values it reads and writes."""
+    _, height, width = _planes(graph.shape(node.outputs[0]))
+    written = sum(prod(graph.shape(name)) for name in node.outputs if name)
+    read = sum(prod(graph.shape(name)) for name in activations_read(node, graph))
+    if node.op in ("Slice", "Gather"):
+        read = written
+    in_channels, out_channels = (max(ceil(values / (height * width)), 1) for values in (read, written))
+    return Layer(kind_of(node), Unit.NPU, height, width, in_channels, height, width, out_channels)
+
+
+def _depthwise_block(channels: int, device: Device) -> int:
+    """Machines without a depthwise mode store dense filters over blocks of channels, zeros and all."""
+    block = device.constants.get("depthwise_block")
+    return min(channels, round(block.value)) if block else 1
+
+
+def _buffers(
+    graph: Graph, flows: Sequence[tuple[Sequence[str], Sequence[str]]], aliases: dict[str, str], value_bytes: float
+) -> Buffers:
+    """`flows` has the tensors that each layer reads and writes. Those inside a fused group need no buffer."""
+    index: dict[str, int] = {}
+    first: list[int] = []
+    last: list[int] = []
+    reads = []
+    for row, (inputs, outputs) in enumerate(flows):
+        for name in dict.fromkeys(aliases.get(name, name) for name in inputs):
+            if name in index:
+                last[index[name]] = row
+                reads.append((row, index[name]))
+        for name in filter(None, outputs):
+            index[name] = len(first)
+            first.append(row)
+            last.append(row)
+    return Buffers(
+        names=tuple(index),
+        size_bytes=np.array([prod(graph.shape(name)) * value_bytes for name in index], dtype=float),
+        first=np.array(first, dtype=int),
+        last=np.array(last, dtype=int),
+        reads=np.array(reads, dtype=int).reshape(-1, 2),
+    )

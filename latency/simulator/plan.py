@@ -1,0 +1,151 @@
+"""Simulate one network on one device."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from hardware.errors import InputError
+from hardware.schema import Device, Precision
+from latency.costs import Costs, layer_costs
+from latency.costs.common import KIB
+from latency.costs.overlap import latency_us, prefetched_us
+from latency.costs.tiling import choose_tiling
+from latency.graph.ir import Graph, Node
+from latency.layers import Kind, Layer, Residence, Unit
+from latency.lowering import Buffers, lower
+from latency.simulator.allocation import Extents, kept_bytes, live_bytes, pack, residence_of
+from latency.simulator.schedule import Spans, schedule
+from latency.simulator.tiles import Tile, tiles_of
+
+BOUNDS = ("compute", "vector", "sram", "memory", "weights", "cpu", "link", "overhead")
+"""What can limit a layer. `memory` is tensors off chip, and `link` an input's or output's transfer."""
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """How a network runs. Arrays have an entry for each layer, and `layer_ms` sums to `latency_ms`.
+
+    Attributes:
+        groups: the nodes of each layer. Inputs and outputs are layers too, with none.
+        kept_bytes: for each buffer, the bytes that stay on chip. The rest spills.
+        layer_ms: the cost of starting an inference counts towards the first layer.
+    """
+
+    device: Device
+    precision: Precision
+    names: tuple[str, ...]
+    groups: tuple[tuple[Node, ...], ...]
+    layers: Layer
+    buffers: Buffers
+    kept_bytes: np.ndarray
+    residence: Residence
+    costs: Costs
+    prefetched_us: np.ndarray
+    layer_ms: np.ndarray
+
+    @property
+    def latency_ms(self) -> float:
+        return float(self.layer_ms.sum())
+
+    @property
+    def peak_memory_kib(self) -> float:
+        """Activations and scratch, on and off chip, at their fullest moment."""
+        return self._peak_kib(self.buffers.size_bytes, self.costs.scratch_bytes)
+
+    @property
+    def onchip_kib(self) -> float:
+        return self._peak_kib(self.kept_bytes, self.costs.scratch_bytes - self.costs.scratch_offchip_bytes)
+
+    @property
+    def offchip_kib(self) -> float:
+        return self._peak_kib(self.buffers.size_bytes - self.kept_bytes, self.costs.scratch_offchip_bytes)
+
+    @property
+    def weights_kib(self) -> float:
+        return float(self.layers.weight_bytes.sum() / KIB)
+
+    @property
+    def macs(self) -> int:
+        return int(self.layers.macs.sum())
+
+    @property
+    def ops(self) -> list[str]:
+        """Each layer's operators, such as `Conv+Relu`; `Input` and `Output` at the boundary."""
+        return [
+            "+".join(str(node.op) for node in group) or Kind(int(kind)).name.title()
+            for group, kind in zip(self.groups, self.layers.kind, strict=True)
+        ]
+
+    @property
+    def units(self) -> list[str]:
+        """Where each layer runs: `npu`, `vector` or `cpu`."""
+        return [Unit(int(unit)).name.lower() for unit in self.layers.unit]
+
+    @property
+    def bounds(self) -> list[str]:
+        """What limits each layer, from `BOUNDS`."""
+        costs, boundary = self.costs, self.layers.kind >= Kind.INPUT
+        times = (
+            *(costs.matrix_us, costs.vector_us, costs.onchip_us, costs.offchip_us),
+            *(costs.weights_us - self.prefetched_us, costs.host_us * ~boundary, costs.host_us * boundary),
+            costs.overhead_us + 1e-12,
+        )
+        return [BOUNDS[index] for index in np.argmax(times, axis=0)]
+
+    @property
+    def end_ms(self) -> np.ndarray:
+        return np.cumsum(self.layer_ms)
+
+    @property
+    def start_ms(self) -> np.ndarray:
+        return self.end_ms - self.layer_ms
+
+    @cached_property
+    def spans(self) -> Spans:
+        return schedule(self.layers, self.costs, self.prefetched_us, self.start_ms * 1e3, self.end_ms * 1e3)
+
+    @cached_property
+    def onchip_extents(self) -> Extents:
+        return pack(self.buffers, self.kept_bytes, len(self.names))
+
+    @cached_property
+    def offchip_extents(self) -> Extents:
+        return pack(self.buffers, self.buffers.size_bytes - self.kept_bytes, len(self.names))
+
+    def tiles(self, index: int) -> list[Tile]:
+        """The tiles of the layer at `index`. There are `costs.tiles[index]` of them if the chip runs it."""
+        layer = Layer(*(column[index] for column in self.layers))
+        return list(tiles_of(layer, choose_tiling(np, self.device.values, layer)))
+
+    def _peak_kib(self, size_bytes: np.ndarray, scratch_bytes: np.ndarray) -> float:
+        return float((live_bytes(self.buffers, size_bytes, len(self.names)) + scratch_bytes).max() / KIB)
+
+
+def simulate(graph: Graph, device: Device, precision: str | None = None) -> Plan:
+    """Plan a graph without choices, at `precision` or else the device's default."""
+    if graph.choices:
+        raise InputError("This graph still has choices. Pick one network with `graph.select` and simulate that.")
+    if not graph.inputs:
+        raise InputError("This graph has no input, so there is nothing to run. Export it with its input.")
+    precision = device.precision(precision)
+    lowered, c = lower(graph, device, precision), device.values
+    kept = kept_bytes(lowered.buffers, device, len(lowered.names))
+    residence = residence_of(lowered.buffers, kept, len(lowered.names))
+    costs = layer_costs(np, device.machine, c, lowered.layers, residence)
+    prefetched = prefetched_us(np, costs)
+    layer_us = latency_us(np, c, costs, prefetched)
+    layer_us[0] += c["fixed_us"]
+    return Plan(
+        device=device,
+        precision=precision,
+        names=lowered.names,
+        groups=lowered.groups,
+        layers=lowered.layers,
+        buffers=lowered.buffers,
+        kept_bytes=kept,
+        residence=residence,
+        costs=costs,
+        prefetched_us=prefetched,
+        layer_ms=layer_us / 1e3,
+    )
