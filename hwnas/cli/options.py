@@ -13,3 +13,10 @@ Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Seed = Annotated[int, typer.Option(min=0, help="The same seed gives the same result.")]
 Space = Annotated[str | None, typer.Option(metavar="NAME", help="A built-in search space: micro, nano or small.")]
 RunFolder = Annotated[Path, typer.Option(help="The run's folder. Repeating a command continues its run.")]
+TrainingData = Annotated[
+    Path | None, typer.Option(help="A YOLO, COCO or VOC dataset. Without it, a small synthetic one.")
+]
+Epochs = Annotated[
+    int | None, typer.Option(min=1, help="Passes over the data in the whole run. Default: 100, more for small sets.")
+]
+BatchSize = Annotated[int, typer.Option(min=2, help="Images in a step.")]

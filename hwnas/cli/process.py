@@ -1,0 +1,34 @@
+"""Process-wide settings that make training fast. They belong to the command line, never to an import."""
+
+import ctypes
+import logging
+import os
+import platform
+from pathlib import Path
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
+_MOST_CPU_DEVICES = 4
+
+
+def tune_for_training() -> None:
+    """Call before JAX is imported. Whatever the user has set in the environment stays."""
+    _keep_freed_memory()
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "hwnas" / "jax"
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(cache))
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    # XLA runs a step's many small operations one after another, so shards of the batch use the cores better.
+    if "xla_force_host_platform_device_count" not in os.environ.get("XLA_FLAGS", ""):
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        os.environ.setdefault("JAX_NUM_CPU_DEVICES", str(min(cores, _MOST_CPU_DEVICES)))
+    logging.getLogger("absl").setLevel(logging.ERROR)
+
+    import cv2
+
+    cv2.setNumThreads(0)
+
+
+def _keep_freed_memory() -> None:
+    """Otherwise glibc returns each step's scratch memory to the system, and page faults take a third of the time."""
+    if platform.libc_ver()[0] == "glibc":
+        for parameter, value in ((_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, 2**31 - 1), (_M_ARENA_MAX, 1)):
+            ctypes.CDLL(None).mallopt(parameter, value)

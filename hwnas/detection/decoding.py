@@ -1,0 +1,55 @@
+"""Append box decoding to a graph that ends at its raw head."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from hwnas.detection.head import describe_head
+from latency.graph.ir import Graph, Node, Tensor
+
+OUTPUT = "output0"
+
+# From distances to the left, top, right and bottom, to the centre's offset and the size.
+_SIDES_TO_BOX = np.array([[-0.5, 0, 0.5, 0], [0, -0.5, 0, 0.5], [1, 0, 1, 0], [0, 1, 0, 1]])
+
+
+def with_decoding(graph: Graph) -> Graph:
+    """The detector with one output, (1, 4 + classes, anchors): centre and size in pixels, then class probabilities."""
+    head = describe_head(graph)
+    anchors, bins = len(head.strides), head.box_bins
+    nodes, tensors = list(graph.nodes), dict(graph.tensors)
+
+    def constant(name: str, value: np.ndarray) -> str:
+        name = f"decode.{name}"
+        tensors[name] = Tensor(name, value.shape, constant=True, value=value.astype(np.float32))
+        return name
+
+    def add(op: str, inputs: list[str], dims: tuple[int, ...], name: str = "", **attrs: Any) -> str:
+        name = name or f"decode.{len(nodes) - len(graph.nodes)}.{op}"
+        tensors[name] = Tensor(name, dims)
+        nodes.append(Node(name, op, tuple(inputs), (name,), attrs))
+        return name
+
+    def reshape(name: str, *dims: int) -> str:
+        return add("Reshape", [name], dims, shape=dims)
+
+    def by_anchor(maps: tuple[str, ...], channels: int) -> str:
+        rows = [reshape(name, 1, channels, graph.shape(name)[2] * graph.shape(name)[3]) for name in maps]
+        return add("Concat", rows, (1, channels, anchors), axis=2)
+
+    per_side = (1, 4, anchors)
+    sides = by_anchor(graph.outputs[::2], 4 * bins)
+    if bins > 1:
+        # Before opset 13, Softmax means the same only on the last axis.
+        sides = add("Transpose", [reshape(sides, 1, 4, bins, anchors)], (*per_side, bins), perm=(0, 1, 3, 2))
+        sides = add("Softmax", [sides], (*per_side, bins), axis=3)
+        sides = reshape(add("MatMul", [sides, constant("bins", np.arange(bins)[:, None])], (*per_side, 1)), *per_side)
+    else:
+        sides = add("Relu", [sides], per_side)
+    boxes = add("MatMul", [constant("sides_to_box", _SIDES_TO_BOX), sides], per_side)
+    boxes = add("Mul", [boxes, constant("strides", head.strides)], per_side)
+    boxes = add("Add", [boxes, constant("centres", np.pad(head.centres.T, ((0, 2), (0, 0))))], per_side)
+    scores = add("Sigmoid", [by_anchor(graph.outputs[1::2], head.classes)], (1, head.classes, anchors))
+    add("Concat", [boxes, scores], (1, 4 + head.classes, anchors), OUTPUT, axis=1)
+    return replace(graph, nodes=tuple(nodes), tensors=tensors, outputs=(OUTPUT,))

@@ -1,0 +1,77 @@
+"""From the search's probabilities to one network that the simulator finds within the budgets."""
+
+import numpy as np
+
+from hwnas.nas.budgets import SpaceCosts
+from hwnas.nas.reach import safest_network
+
+_ATTEMPTS = 12
+_TINY = 1e-6
+
+
+def pick(costs: SpaceCosts, probabilities: np.ndarray) -> np.ndarray:
+    """A probable network that uses the budgets and keeps them.
+
+    Moves are chosen on the differentiable model. Where the simulator then disagrees, the limits are tightened by
+    that much and the choice is made again.
+    """
+    preference = np.log(np.maximum(probabilities, 1e-12))
+    safe, limits = safest_network(costs), costs.budgets.limits
+    for _ in range(_ATTEMPTS):
+        network = _shrink(costs, preference.argmax(1), preference, limits, safe)
+        network = _grow(costs, _restore(costs, network, preference, limits), preference, limits)
+        room = costs.budgets.limits / costs.simulate(network)
+        if room.min() >= 1:
+            return network
+        limits = np.where(room < 1, costs.predict(network[None])[0] * room * 0.999, limits)
+    return safe
+
+
+def _shrink(
+    costs: SpaceCosts, network: np.ndarray, preference: np.ndarray, limits: np.ndarray, safe: np.ndarray
+) -> np.ndarray:
+    """Make the changes that remove the most overrun for the least preference, until there is none."""
+    settled = np.zeros(len(network), bool)
+    while (overrun := _overrun(costs.predict(network[None]), limits)[0]) > 0 and (network != safe).any():
+        networks, predicted = costs.neighbours(network)
+        loss = _score(network, preference) - _score(networks, preference)
+        relief = np.where((networks != network)[:, settled].any(1), 0, overrun - _overrun(predicted, limits))
+        if relief.max() > _TINY:
+            network = networks[np.where(relief > _TINY, loss / np.maximum(relief, _TINY), np.inf).argmin()]
+        else:
+            # Peak memory has plateaus, where several layers tie. Cross one towards a network known to fit.
+            nearer = (networks != safe).sum(1) < (network != safe).sum()
+            moved = networks[np.where(nearer, loss, np.inf).argmin()]
+            network, settled = moved, settled | (moved != network)
+    return network
+
+
+def _restore(costs: SpaceCosts, network: np.ndarray, preference: np.ndarray, limits: np.ndarray) -> np.ndarray:
+    """Take back the preferred options that fit after all."""
+    while True:
+        networks, predicted = costs.neighbours(network)
+        gain = np.where((predicted <= limits).all(1), _score(networks, preference) - _score(network, preference), 0)
+        if gain.max() <= _TINY:
+            return network
+        network = networks[gain.argmax()]
+
+
+def _grow(costs: SpaceCosts, network: np.ndarray, preference: np.ndarray, limits: np.ndarray) -> np.ndarray:
+    """Spend what is left on larger options, those first that give up the least preference for their cost."""
+    while True:
+        networks, predicted = costs.neighbours(network)
+        spent = ((predicted - costs.predict(network[None])) / limits).sum(1)
+        allowed = (networks > network).any(1) & (predicted <= limits).all(1) & (spent > _TINY)
+        if not allowed.any():
+            return network
+        loss = _score(network, preference) - _score(networks, preference)
+        network = networks[np.where(allowed, loss / np.maximum(spent, _TINY), np.inf).argmin()]
+
+
+def _score(networks: np.ndarray, preference: np.ndarray) -> np.ndarray:
+    """The log-probability of each network, (..., choices) to (...)."""
+    return preference[np.arange(len(preference)), networks].sum(-1)
+
+
+def _overrun(predicted: np.ndarray, limits: np.ndarray) -> np.ndarray:
+    return np.maximum(predicted / limits - 1, 0).sum(1)

@@ -1,0 +1,62 @@
+"""Periodic, atomic checkpoints of one stage of a run."""
+
+import time
+from pathlib import Path
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+import orbax.checkpoint as ocp
+
+from hardware.errors import InputError
+
+PERIOD_S = 45.0
+
+State = TypeVar("State")
+
+
+class Checkpoints:
+    """Keeps the latest state. Random numbers and batches follow from the step, so they need no storing."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        options = ocp.CheckpointManagerOptions(
+            max_to_keep=1, enable_async_checkpointing=False, cleanup_tmp_directories=True
+        )
+        self._manager = ocp.CheckpointManager(folder.resolve(), options=options)
+        self._saved_at = time.monotonic()
+
+    def restore(self, initial: State) -> tuple[int, State]:
+        """The steps done and the state after them, which is `initial` if there is no checkpoint."""
+        step = self._manager.latest_step()
+        if step is None:
+            return 0, initial
+        template = _by_name(initial)
+        try:
+            stored = self._manager.restore(step, args=ocp.args.StandardRestore(template))
+        except (ValueError, KeyError, OSError) as error:
+            raise InputError(f"The checkpoint in {self._folder} is damaged. Delete it to redo that stage.") from error
+        return step, jax.tree.unflatten(jax.tree.structure(initial), [stored[name] for name in template])
+
+    def save_if_due(self, step: int, steps: int, state: Any) -> None:
+        """Save after a stage's last step, and otherwise every `PERIOD_S`."""
+        if step < steps and time.monotonic() - self._saved_at < PERIOD_S:
+            return
+        arrays = _by_name(state)
+        if not all(np.isfinite(array).all() for array in arrays.values()):
+            raise diverged(step)
+        self._manager.save(step, args=ocp.args.StandardSave(arrays))
+        self._saved_at = time.monotonic()
+
+
+def diverged(step: int) -> InputError:
+    return InputError(
+        f"Training stopped being finite at step {step}; the last good checkpoint is kept. "
+        "Check the labels with `hwnas data`, or try another --seed in a new --out."
+    )
+
+
+def _by_name(state: Any) -> dict[str, np.ndarray]:
+    """Host arrays by their path, which depends neither on the devices nor on the classes that hold them."""
+    leaves = jax.tree.leaves_with_path(state)
+    return {jax.tree_util.keystr(path, simple=True, separator=":"): np.asarray(leaf) for path, leaf in leaves}

@@ -1,0 +1,1 @@
+"""Training: the recipe, its compiled steps, and the `train` command."""

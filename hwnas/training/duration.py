@@ -1,0 +1,49 @@
+"""How long training will take on this machine, from the time of one layer."""
+
+import math
+import time
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from latency.graph.ir import Graph
+from search_spaces.supernet import operations
+
+_PROBE_SHAPE = (16, 24, 24, 64)
+_MACS_PER_VALUE = 250
+"""Batch norm, activation and copies of one output value take about as long as this many MACs."""
+_COMPILE_PROBES = 35
+"""Compiling a stage's steps takes about as long as compiling the probe this many times."""
+
+
+def seconds_to_train(stages: list[tuple[Graph, int]]) -> float:
+    """For stages given as a graph without choices and the number of images that pass through it."""
+    compile_s, seconds_per_work = _probe()
+    return sum(_COMPILE_PROBES * compile_s + images * _work(graph) * seconds_per_work for graph, images in stages)
+
+
+def _work(graph: Graph) -> int:
+    """One image's work, in MACs."""
+    return sum(
+        math.prod(graph.shape(node.outputs[0])) * (math.prod(graph.shape(node.inputs[1])[1:]) + _MACS_PER_VALUE)
+        for node in graph.nodes
+        if node.op == "Conv"
+    )
+
+
+def _probe() -> tuple[float, float]:
+    """Seconds to compile one layer's gradient, and seconds for each unit of `_work`."""
+    channels = _PROBE_SHAPE[-1]
+
+    def loss(x: jax.Array, kernel: jax.Array) -> jax.Array:
+        y, ones = operations.convolve(x, kernel, 1, 1), jnp.ones(channels)
+        return (operations.normalize_and_activate((jax.nn.silu,), y, ones, ones, ones) ** 2).sum()
+
+    arguments = jax.device_put((np.ones(_PROBE_SHAPE, np.float32), np.ones((3, 3, channels, channels), np.float32)))
+    gradient, times = jax.jit(jax.grad(loss, (0, 1))), []
+    for _ in range(8):
+        began = time.perf_counter()
+        jax.block_until_ready(gradient(*arguments))
+        times.append(time.perf_counter() - began)
+    return times[0], float(np.median(times[1:])) / (math.prod(_PROBE_SHAPE) * (9 * channels + _MACS_PER_VALUE))
