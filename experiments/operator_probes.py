@@ -1,0 +1,168 @@
+"""Compare `deployable` and placement with the RKNN and Myriad X compilers, on one operator at a time.
+
+    unshare -n python experiments/operator_probes.py ../shared/judges JUDGE_ENVIRONMENTS
+
+Takes about 4 minutes on one core, and writes results/operator_probes.csv. The rules were written from these same
+probes, so agreement shows that the device files record them faithfully, not that they generalise.
+"""
+
+import argparse
+import csv
+import json
+import subprocess
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from hardware.load import load_device
+from latency.graph.onnx_reader import read_onnx
+from latency.placement import place
+
+HERE = Path(__file__).resolve().parent
+WEIGHTS = {
+    "w1": (16, 16, 1, 1),
+    "w2": (16, 16, 2, 2),
+    "w3": (16, 16, 3, 3),
+    "w17": (16, 16, 17, 17),
+    "w33": (16, 16, 33, 33),
+    "d3": (16, 1, 3, 3),
+    "d9": (16, 1, 9, 9),
+    "channel": (16,),
+    "slope": (16, 1, 1),
+    "row": (40,),
+    "matrix": (40, 8),
+    "grid": (1, 8, 8, 2),
+}
+CONSTANTS = """float two = {2}, float[4] twice = {1, 1, 2, 2}, float[4] thrice = {1, 1, 3, 3},
+    float[4] half = {1, 1, 0.5, 0.5}, float[0] none = {}, int64[1] i0 = {0}, int64[1] i1 = {1}, int64[1] i2 = {2},
+    int64[1] i8 = {8}, int64[1] i40 = {40}, int64[2] pair = {0, 3}, int64[2] parts = {5, 11}, int64[3] flat = {1, 16, -1},
+    int64[8] border = {0, 0, 1, 1, 0, 0, 1, 1}, int64[4] repeats = {1, 1, 2, 2}"""
+UNARY = """Abs Ceil Cos Elu Erf Exp Floor GlobalAveragePool GlobalMaxPool HardSigmoid LeakyRelu Log LogSoftmax Neg
+    Reciprocal Relu Round Selu Sigmoid Sign Sin Softplus Softsign Sqrt Tanh"""
+PROBES = {op: f"y = {op}(x)" for op in UNARY.split()} | {
+    **{op: f"z = Conv(input, w1) y = {op}(x, z)" for op in ("Add", "Sub", "Mul", "Div", "Max", "Min", "MatMul")},
+    **{f"Reduce{kind}": f"y = Reduce{kind}<axes=[1]>(x)" for kind in ("Max", "Mean", "Min", "L2", "Prod")},
+    **{f"Softmax axis {axis}": f"y = Softmax<axis={axis}>(x)" for axis in (1, 2, 3)},
+    **{f"opset {opset}": "y = Relu(x)" for opset in (7, 19, 20)},
+    **{f"Transpose {perm}": f"y = Transpose<perm={perm}>(x)" for perm in ([0, 2, 3, 1], [0, 2, 1, 3], [0, 1, 3, 2])},
+    "HardSwish, opset 14": "y = HardSwish(x)",
+    "Mish, opset 18": "y = Mish(x)",
+    "LayerNormalization, opset 17": "y = LayerNormalization(x, row, row)",
+    "GridSample, opset 16": "y = GridSample(x, grid)",
+    "ReduceSum": "y = ReduceSum(x, i1)",
+    "Conv kernel 17": "y = Conv(x, w17)",
+    "Conv kernel 33": "y = Conv(x, w33)",
+    "Conv stride 8": "y = Conv<strides=[8, 8]>(x, w3)",
+    "Conv stride 9": "y = Conv<strides=[9, 9]>(x, w3)",
+    "Conv strides 1, 2": "y = Conv<strides=[1, 2]>(x, w3)",
+    "Conv dilation 2": "y = Conv<dilations=[2, 2]>(x, w3)",
+    "Conv auto_pad": 'y = Conv<auto_pad="SAME_UPPER">(x, w3)',
+    "depthwise kernel 9": "y = Conv<group=16>(x, d9)",
+    "ConvTranspose stride 2": "y = ConvTranspose<strides=[2, 2]>(x, w2)",
+    "ConvTranspose stride 3": "y = ConvTranspose<strides=[3, 3]>(x, w3)",
+    **{f"MaxPool {k}": f"y = MaxPool<kernel_shape=[{k}, {k}], pads={[k // 2] * 4}>(x)" for k in (5, 13, 17)},
+    "MaxPool ceil_mode": "y = MaxPool<kernel_shape=[3, 3], strides=[2, 2], ceil_mode=1>(x)",
+    "MaxPool dilation 2": "y = MaxPool<kernel_shape=[3, 3], dilations=[2, 2]>(x)",
+    "AveragePool 3, stride 2": "y = AveragePool<kernel_shape=[3, 3], strides=[2, 2]>(x)",
+    "AveragePool 9": "y = AveragePool<kernel_shape=[9, 9]>(x)",
+    **{f"Resize {mode}": f'y = Resize<mode="{mode}">(x, none, twice)' for mode in ("nearest", "linear", "cubic")},
+    "Resize by 3": "y = Resize(x, none, thrice)",
+    "Resize by 0.5": "y = Resize(x, none, half)",
+    "Slice": "y = Slice(x, i0, i8, i1)",
+    "Slice step 2": "y = Slice(x, i0, i40, i2, i2)",
+    "Split": "y, z = Split<axis=1>(x, parts)",
+    "Concat": "y = Concat<axis=1>(x, input)",
+    "Reshape": "y = Reshape(x, flat)",
+    **{f"Pad {mode}": f'y = Pad<mode="{mode}">(x, border)' for mode in ("constant", "reflect")},
+    "Pow": "y = Pow(x, two)",
+    "PRelu": "y = PRelu(x, slope)",
+    "Tile": "y = Tile(x, repeats)",
+    "Gather": "y = Gather<axis=1>(x, pair)",
+    "TopK": "y, z = TopK(x, i2)",
+    "ArgMax": "y = ArgMax<axis=1>(x)",
+    "CumSum": "y = CumSum(x, i1)",
+    "Where": "z = Greater(x, two) y = Where(z, x, input)",
+    "DepthToSpace": "y = DepthToSpace<blocksize=2>(x)",
+    "SpaceToDepth": "y = SpaceToDepth<blocksize=2>(x)",
+    "InstanceNormalization": "y = InstanceNormalization(x, channel, channel)",
+    "LRN": "y = LRN<size=3>(x)",
+    "Einsum": 'y = Einsum<equation="nchw,wk->nchk">(x, matrix)',
+}
+
+
+def write_probe(name: str, path: Path) -> None:
+    """A 1x1 convolution, so that the compiler quantises the probe's input as in a network, and then the probe."""
+    opset = int(name.rpartition("opset ")[2]) if "opset" in name else 13
+    model = onnx.parser.parse_model(
+        f"""<ir_version: 7, opset_import: ["": {opset}]> probe (float[1, 16, 40, 40] input) => (y) <{CONSTANTS}>
+        {{ x = Conv(input, w0) {PROBES[name]} }}"""
+    )
+    used, rng = {name for node in model.graph.node for name in node.input}, np.random.default_rng(0)
+    weights = [
+        numpy_helper.from_array(rng.uniform(0.01, 0.2, shape).astype("float32"), key)
+        for key, shape in (WEIGHTS | {"w0": WEIGHTS["w1"]}).items()
+    ]
+    graph = model.graph
+    kept = [tensor for tensor in (*graph.initializer, *weights) if tensor.name in used]
+    model.graph.CopyFrom(helper.make_graph(graph.node, "probe", graph.input, graph.output, kept))
+    onnx.save(onnx.shape_inference.infer_shapes(model, strict_mode=True), path)
+
+
+def predicted(path: Path, name: str) -> str:
+    graph, device = read_onnx(path), load_device(name)
+    verdicts = place(graph, device)
+    if device.operators.format_refusal(graph.opset, graph.ir_version) or any(v.refused for v in verdicts.values()):
+        return "refused"
+    if any(verdict.unit == "cpu" for verdict in verdicts.values()):
+        return "cpu"
+    return "accelerator" if all(verdict.unit == "accelerator" for verdict in verdicts.values()) else "vector"
+
+
+def rknn_verdicts(paths: list[Path], judges: Path, environments: Path) -> list[str]:
+    command = [environments / "rknn/bin/python", HERE / "rknn_batch.py", judges, *paths]
+    lines = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
+    results = [json.loads(line) for line in lines if line.startswith("{")]
+    return ["refused" if not r["compiled"] else "cpu" if r["off_accelerator"] else "accelerator" for r in results]
+
+
+def myriad_verdict(path: Path, judges: Path, environments: Path) -> str:
+    command = [environments / "myriad/bin/python", judges / "judge_myriad.py", path]
+    result = json.loads(subprocess.run(command, capture_output=True, text=True).stdout)
+    if not result["compiled"]:
+        return "refused"
+    # A probe is on the engine if it has tiles there, or has vanished into the convolution before it.
+    layers = [layer for layer in result["layers"] if layer["op"] not in ("Input", "Convert")]
+    fused = len(layers) == 1 and layers[0]["name"] == "y"
+    return "accelerator" if fused or sum(bool(layer["nce_tiles"]) for layer in layers) == len(layers) > 1 else "vector"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("judges", type=lambda text: Path(text).resolve())
+    parser.add_argument("environments", type=lambda text: Path(text).resolve(), help="the folder given to setup.sh")
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        paths = [Path(folder, f"{index}.onnx") for index in range(len(PROBES))]
+        for name, path in zip(PROBES, paths, strict=True):
+            write_probe(name, path)
+        seen = {
+            "rk3588": rknn_verdicts(paths, args.judges, args.environments),
+            "myriadx": [myriad_verdict(path, args.judges, args.environments) for path in paths],
+        }
+        rows = [
+            (device, name, verdict, predicted(path, device))
+            for device, verdicts in seen.items()
+            for name, path, verdict in zip(PROBES, paths, verdicts, strict=True)
+        ]
+    with (HERE / "results/operator_probes.csv").open("w", newline="") as file:
+        csv.writer(file, lineterminator="\n").writerows([("device", "probe", "compiler", "hwnas"), *rows])
+    for device in seen:
+        misses = [row[1:] for row in rows if row[0] == device and row[2] != row[3]]
+        print(f"{device}: {len(PROBES) - len(misses)} of {len(PROBES)} agree", *misses, sep="\n  ")
+
+
+if __name__ == "__main__":
+    main()

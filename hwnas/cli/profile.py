@@ -1,0 +1,62 @@
+"""`hwnas profile`."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from hwnas.cli import options
+
+
+def profile(
+    models: Annotated[list[str], typer.Argument(metavar="MODEL.onnx...", show_default=False)],
+    device: Annotated[
+        list[str],
+        typer.Option(metavar="NAME", help="A name from `hwnas devices`, or a TOML file. Repeat it to compare."),
+    ],
+    precision: Annotated[
+        str | None, typer.Option(metavar="P", help="int8, w4a8, int16 or fp16. By default the file's, or the device's.")
+    ] = None,
+    input_size: options.InputSize = None,
+    check: Annotated[bool, typer.Option("--check", help="Exit with 1 if a model is not deployable.")] = False,
+    trace: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a Chrome trace of each unit.")] = None,
+    concurrent: Annotated[
+        int, typer.Option(metavar="N", help="Cost each model as one of N that run at once on separate cores.")
+    ] = 1,
+    camera_gb_per_s: Annotated[
+        float, typer.Option(metavar="X", help="Memory bandwidth that the camera pipeline takes.")
+    ] = 0.0,
+    as_json: options.Json = False,
+) -> None:
+    """Simulate what a model costs on a chip, and say why.
+
+    Example: hwnas profile yolov8n.onnx --device rk3588 --device ax650n
+    """
+    from hardware.errors import InputError
+    from hwnas.cli.console import stderr
+    from hwnas.cli.profile_summary import print_profiles
+    from hwnas.profiling.profiler import profile_each
+    from hwnas.profiling.trace import chrome_trace
+
+    if trace and trace.suffix.lower() in (".onnx", ".toml"):
+        raise InputError(f"--trace would write JSON over {trace}. Give it a name such as trace.json.")
+    results = list(
+        profile_each(
+            models, device, precision=precision, input_size=input_size, concurrent=concurrent, camera=camera_gb_per_s
+        )
+    )
+    if trace:
+        trace.parent.mkdir(parents=True, exist_ok=True)
+        trace.write_text(json.dumps(chrome_trace(results)))
+    if as_json:
+        print("\n".join(json.dumps(result.to_dict()) for result in results))
+    else:
+        print_profiles(results, devices_per_model=len(device))
+    refused = [result for result in results if not result.deployable]
+    if check and refused:
+        first = refused[0]
+        stderr.print(
+            f"error: {first.model} is not deployable on {first.device}. {first.findings[0].message}", soft_wrap=True
+        )
+        raise typer.Exit(1)

@@ -1,0 +1,155 @@
+"""Profiles as a person reads them."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from hwnas.cli.console import stdout
+from hwnas.profiling import Finding, Profile
+
+COSTLIEST = 5
+MOST_FINDINGS = 6
+_STYLES = {"error": "bold red", "warning": "yellow", "note": "dim"}
+
+
+def print_profiles(profiles: Sequence[Profile], devices_per_model: int) -> None:
+    for start in range(0, len(profiles), devices_per_model):
+        if start:
+            stdout.print()
+        if devices_per_model == 1:
+            _print_one(profiles[start])
+        else:
+            _print_comparison(profiles[start : start + devices_per_model])
+
+
+def _print_one(profile: Profile) -> None:
+    stdout.print(_plain(f"{profile.model} on {profile.device}, {profile.precision}, simulated"), style="bold")
+    rows = [
+        ("Latency", f"{_latency(profile)} ({'90% interval ' * profile.calibrated}{_interval(profile)})"),
+        ("Bound by", _bounds(profile, count=3)),
+        ("Host", _host(profile)),
+        (
+            "Memory",
+            f"{_size(profile.peak_memory_kib)} at peak; on chip {_size(profile.onchip_kib)}, "
+            f"off chip {_size(profile.offchip_kib)}",
+        ),
+        ("Weights", f"{_size(profile.weights_kib)}, for {profile.macs / 1e6:,.1f} million MACs"),
+        ("Deployable", _deployable(profile)),
+    ]
+    summary = Table.grid(padding=(0, 2))
+    for label, text in rows:
+        if text:
+            summary.add_row(label, text)
+    _print_indented(summary)
+
+    layers = Table("Costliest layers", "op", "unit", "bound", box=None, pad_edge=False)
+    for heading in ("ms", "share"):
+        layers.add_column(heading, justify="right")
+    for layer in sorted(profile.layers, key=lambda layer: -layer.latency_ms)[:COSTLIEST]:
+        cells = (_tail(layer.name, 30), _tail(layer.op, 16), layer.unit, layer.bound, _number(layer.latency_ms))
+        layers.add_row(*cells, _share(layer.latency_ms, profile))
+    stdout.print()
+    stdout.print(layers)
+    _print_findings("Findings", profile.findings, MOST_FINDINGS)
+
+
+def _print_comparison(profiles: Sequence[Profile]) -> None:
+    """Devices are rows, so that any number of them fit 80 columns."""
+    stdout.print(_plain(f"{profiles[0].model}, {profiles[0].macs / 1e6:,.1f} million MACs, simulated"), style="bold")
+    columns: dict[str, Callable[[Profile], str]] = {
+        "device": lambda p: _tail(p.device, 16),
+        "as": lambda p: p.precision,
+        "latency": lambda p: f"{'>' * p.lower_bound}{_number(p.latency_ms)} ms",
+        "90% interval": _interval,
+        "memory": lambda p: _size(p.peak_memory_kib),
+        "bound by": lambda p: _bounds(p, count=1),
+        "compiles": lambda p: "yes" if p.deployable else "no",
+    }
+    table = Table(*columns, box=None, pad_edge=False, collapse_padding=True)
+    for index in (2, 3, 4):
+        table.columns[index].justify = "right"
+    for profile in profiles:
+        table.add_row(*(cell(profile) for cell in columns.values()))
+    stdout.print(table)
+    if any(profile.lower_bound for profile in profiles):
+        stdout.print("> marks a lower bound.")
+    for profile in profiles:
+        _print_findings(profile.device, profile.findings, most=2)
+
+
+def _print_findings(heading: str, findings: Sequence[Finding], most: int) -> None:
+    """The first finding of each rule, and then of each operator that is refused or falls back."""
+    by_topic: dict[tuple[str, str], list[Finding]] = {}
+    for finding in findings:
+        by_operator = finding.severity == "error" or finding.rule.endswith("fallback")
+        by_topic.setdefault((finding.rule, finding.message.split()[0] * by_operator), []).append(finding)
+    if not by_topic:
+        return
+    stdout.print(f"\n{_plain(heading)}", style="bold")
+    shown = Table.grid(padding=(0, 1))
+    shown.add_column()
+    shown.add_column(overflow="fold")
+    for first, *others in list(by_topic.values())[:most]:
+        where = f" at {_tail(first.node, 40)}" * bool(first.node) + f" (and {len(others)} more)" * bool(others)
+        text = Text.assemble((first.rule, _STYLES[first.severity]), f"{where}: {_plain(first.message)}")
+        shown.add_row("-", text)
+    if len(by_topic) > most:
+        shown.add_row("-", f"--json lists all {len(findings)} findings.")
+    stdout.print(shown)
+
+
+def _print_indented(table: Table) -> None:
+    stdout.print(Padding(table, (0, 0, 0, 2), expand=False))
+
+
+def _latency(profile: Profile) -> str:
+    return f"{_number(profile.latency_ms)} ms" + ", a lower bound" * profile.lower_bound
+
+
+def _interval(profile: Profile) -> str:
+    if profile.latency_low_ms is None or profile.latency_high_ms is None:
+        return "uncalibrated"
+    return f"{_number(profile.latency_low_ms)} to {_number(profile.latency_high_ms)}"
+
+
+def _bounds(profile: Profile, count: int) -> str:
+    times: Counter[str] = Counter()
+    for layer in profile.layers:
+        times[layer.bound] += layer.latency_ms  # type: ignore[assignment]
+    return ", ".join(f"{bound} {_share(ms, profile)}" for bound, ms in times.most_common(count))
+
+
+def _host(profile: Profile) -> str:
+    if not (host := profile.host):
+        return ""
+    return f"about {host.decode_ms:.2g} ms more to decode and {host.nms_ms:.2g} ms for NMS (a rough guess)"
+
+
+def _deployable(profile: Profile) -> str:
+    on_cpu = sum(finding.rule == "cpu-fallback" for finding in profile.findings)
+    return "no" if not profile.deployable else f"yes, with {on_cpu} on the CPU" if on_cpu else "yes, all on the NPU"
+
+
+def _share(ms: float, profile: Profile) -> str:
+    return f"{ms / (profile.latency_ms or 1):.0%}"
+
+
+def _number(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}" if value >= 0.001 else f"{value:.3f}"
+
+
+def _size(kib: float) -> str:
+    return f"{kib / 1024:,.1f} MiB" if kib >= 10_000 else f"{kib:,.0f} KiB"
+
+
+def _tail(name: str, width: int) -> str:
+    """Exporters' names differ at their ends."""
+    return _plain(name if len(name) <= width else f"..{name[2 - width :]}")
+
+
+def _plain(text: str) -> str:
+    """A name from a file must not steer the terminal."""
+    return "".join(character if character.isprintable() else "?" for character in text)

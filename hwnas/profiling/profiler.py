@@ -1,0 +1,114 @@
+"""Read a model, simulate it, and gather what there is to say."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from math import prod
+from pathlib import Path
+
+from hardware.load import DeviceLike, load_device
+from hardware.schema import Device
+from hardware.sharing import shared
+from hwnas.profiling.advice import advice
+from hwnas.profiling.findings import compiler_findings, file_findings, lower_bound_findings
+from hwnas.profiling.host import host_cost
+from hwnas.profiling.report import Finding, LayerCost, Profile
+from latency.confidence import interval_ms, outside_range
+from latency.fusion import PRODUCTS
+from latency.graph.ir import Graph
+from latency.graph.onnx_reader import Reading, read_with_notes
+from latency.graph.size import SizeLike
+from latency.simulator import simulate
+
+_SEVERITIES = ("error", "warning", "note")
+
+
+def profile(
+    model: str | Path,
+    device: DeviceLike,
+    *,
+    precision: str | None = None,
+    input_size: SizeLike | None = None,
+    concurrent: int = 1,
+    camera_gb_per_s: float = 0.0,
+) -> Profile:
+    """Simulate an ONNX file on a device. A model that the vendor's tool would refuse is costed all the same.
+
+    Args:
+        precision: `int8`, `w4a8`, `int16` or `fp16`. By default that of the file's quantisers, else its
+            `hwnas.precision` metadata, else the device's own.
+        input_size: `256`, `"192x256"` or `(192, 256)`. Needed if the file's height or width is dynamic.
+        concurrent: how many models run at once, each on cores of its own, sharing the memory bus.
+        camera_gb_per_s: memory bandwidth that the camera pipeline takes first.
+    """
+    (result,) = profile_each(
+        [model], [device], precision=precision, input_size=input_size, concurrent=concurrent, camera=camera_gb_per_s
+    )
+    return result
+
+
+def profile_each(
+    models: Sequence[str | Path],
+    devices: Sequence[DeviceLike],
+    *,
+    precision: str | None,
+    input_size: SizeLike | None,
+    concurrent: int,
+    camera: float,
+) -> Iterator[Profile]:
+    """Each model on each device, reading every file once."""
+    chips = [shared(load_device(device), models=concurrent, camera_gb_per_s=camera) for device in devices]
+    for chip in chips:
+        chip.precision(precision)
+    for model in models:
+        reading = read_with_notes(model, input_size)
+        for chip in chips:
+            yield _profile(str(model), reading, chip, precision)
+
+
+def file_precision(graph: Graph) -> str | None:
+    """The precision in which most of a file's quantised weights are used, or else the one in its metadata."""
+    weights: Counter[str] = Counter()
+    for node in graph.nodes:
+        if node.op in PRODUCTS and not node.domain and len(node.inputs) > 1:
+            types = [graph.tensors[name].quantized for name in node.inputs[:2]]
+            if any(types):
+                name = "int16" if "int16" in types else "w4a8" if "int4" in types else "int8"
+                weights[name] += prod(graph.shape(node.inputs[1]))
+    return max(weights, key=weights.__getitem__, default=graph.metadata.get("hwnas.precision"))
+
+
+def _profile(model: str, reading: Reading, device: Device, precision: str | None) -> Profile:
+    graph, notes = reading.graph, list(file_findings(reading))
+    precision = precision or file_precision(graph)
+    if precision and precision not in device.precisions:
+        message = f"The file is {precision}, which {device.name} lacks, so it is costed in {device.default_precision}."
+        notes.append(Finding("", "precision", f"{message} Give --precision for another.", "note"))
+        precision = None
+    plan = simulate(graph, device, precision)
+    for reason in outside_range(device, plan):
+        message = f"The interval may not hold: {reason}. Time it on a board, or add such rows to `hwnas calibrate`."
+        notes.append(Finding("", "outside-calibration", message, "note"))
+    unknown = list(lower_bound_findings(reading))
+    findings = [*compiler_findings(graph, plan), *unknown, *advice(graph, plan), *notes]
+    columns = (plan.names, plan.ops, plan.units, plan.layer_ms.tolist(), plan.bounds, map(int, plan.costs.tiles))
+    low, high = interval_ms(device, plan.latency_ms) or (None, None)
+    return Profile(
+        model=model,
+        device=device.name,
+        precision=plan.precision,
+        calibrated=device.calibrated,
+        latency_ms=plan.latency_ms,
+        latency_low_ms=low,
+        latency_high_ms=high,
+        lower_bound=bool(unknown),
+        peak_memory_kib=plan.peak_memory_kib,
+        onchip_kib=plan.onchip_kib,
+        offchip_kib=plan.offchip_kib,
+        weights_kib=plan.weights_kib,
+        macs=plan.macs,
+        deployable=all(finding.severity != "error" for finding in findings),
+        host=host_cost(graph, device),
+        layers=tuple(LayerCost(*row) for row in zip(*columns, strict=True)),
+        findings=tuple(sorted(findings, key=lambda finding: _SEVERITIES.index(finding.severity))),
+        _plan=plan,
+    )

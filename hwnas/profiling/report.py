@@ -1,0 +1,100 @@
+"""The result of profiling."""
+
+from dataclasses import asdict, dataclass, field, fields
+from typing import Any
+
+from latency.simulator import Plan
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class LayerCost:
+    """Operators that run as one layer, named after the first. Each input and output is a layer too.
+
+    Attributes:
+        op: such as `Conv+Relu`.
+        unit: `npu`, `vector` or `cpu`.
+        bound: what limits it: `compute`, `vector`, `sram`, `memory`, `weights`, `cpu`, `link` or `overhead`.
+    """
+
+    name: str
+    op: str
+    unit: str
+    latency_ms: float
+    bound: str
+    tiles: int
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Something that stops, slows or qualifies a deployment, with its remedy.
+
+    Attributes:
+        node: the node or tensor concerned. Empty if it is about the whole model.
+        severity: an `error` makes the model not deployable, a `warning` costs time, and a `note` states an assumption.
+    """
+
+    node: str
+    rule: str
+    message: str
+    severity: str = "warning"
+
+
+@dataclass(frozen=True)
+class HostCost:
+    """A rough, uncalibrated estimate of a detector's work on the host. It is not part of `latency_ms`.
+
+    Attributes:
+        cells: places on the head's grids at which a box is predicted.
+        candidates: how many of them are assumed to pass the score threshold.
+    """
+
+    cells: int
+    candidates: int
+    decode_ms: float
+    nms_ms: float
+
+
+@dataclass(frozen=True)
+class Profile:
+    """One model on one device, simulated.
+
+    Attributes:
+        latency_low_ms: with `latency_high_ms`, a 90% interval. None on an uncalibrated device.
+        lower_bound: the model has operators whose work is unknown, so it will take longer than `latency_ms`.
+        peak_memory_kib: activations and scratch. Like `onchip_kib` and `offchip_kib`, it leaves out the weights.
+        macs: of convolutions and matrix products.
+        deployable: whether the vendor's tool would compile the file. It may still leave work to the CPU.
+        host: None unless the model has a detector's structure.
+    """
+
+    model: str
+    device: str
+    precision: str
+    calibrated: bool
+    latency_ms: float
+    latency_low_ms: float | None
+    latency_high_ms: float | None
+    lower_bound: bool
+    peak_memory_kib: float
+    onchip_kib: float
+    offchip_kib: float
+    weights_kib: float
+    macs: int
+    deployable: bool
+    host: HostCost | None
+    layers: tuple[LayerCost, ...] = field(repr=False)
+    findings: tuple[Finding, ...] = field(repr=False)
+    _plan: Plan = field(repr=False, compare=False)
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `hwnas profile --json` prints."""
+        return {
+            "format_version": FORMAT_VERSION,
+            **{item.name: getattr(self, item.name) for item in fields(self) if item.compare},
+            "calibration": "calibrated" if self.calibrated else "uncalibrated",
+            "host": self.host and asdict(self.host),
+            "layers": [asdict(layer) for layer in self.layers],
+            "findings": [asdict(finding) for finding in self.findings],
+        }

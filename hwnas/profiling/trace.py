@@ -1,0 +1,35 @@
+"""Profiles as a Chrome trace, which Perfetto and chrome://tracing open."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from hwnas.profiling.report import FORMAT_VERSION, Profile
+from latency.simulator.schedule import LANES
+
+Event = dict[str, Any]
+
+
+def chrome_trace(profiles: Sequence[Profile]) -> dict[str, Any]:
+    """A process for each profile, with a thread for each unit that works. Times are simulated microseconds."""
+    events = [{**event, "pid": pid} for pid, profile in enumerate(profiles, 1) for event in _events(profile)]
+    return {"traceEvents": events, "displayTimeUnit": "ms", "otherData": {"format_version": FORMAT_VERSION}}
+
+
+def _events(profile: Profile) -> Iterator[Event]:
+    spans = profile._plan.spans
+    status = "simulated" if profile.calibrated else "simulated, uncalibrated"
+    title = f"{profile.model} on {profile.device} ({status})"
+    yield {"ph": "M", "name": "process_name", "tid": 0, "args": {"name": title}}
+    for lane in sorted(set(spans.lane.tolist())):
+        yield {"ph": "M", "name": "thread_name", "tid": lane + 1, "args": {"name": LANES[lane]}}
+    for index, lane, start_ms, end_ms, prefetch in zip(*(column.tolist() for column in spans), strict=True):
+        layer = profile.layers[index]
+        yield {
+            "ph": "X",
+            "name": "prefetch weights" if prefetch else layer.name,
+            "cat": LANES[lane],
+            "tid": lane + 1,
+            "ts": start_ms * 1e3,
+            "dur": (end_ms - start_ms) * 1e3,
+            "args": {} if prefetch else {"op": layer.op, "bound": layer.bound, "tiles": layer.tiles},
+        }
