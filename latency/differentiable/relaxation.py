@@ -1,0 +1,98 @@
+"""Extend a cost of discrete networks to probabilities over their options.
+
+The expected cost of a network drawn from the probabilities is linear in each choice's own probabilities, and its
+slope is what each option costs among the other choices. Both are estimated from a few fixed draws, called anchors: the
+cost of each anchor, plus the expected change from redrawing each of its choices alone. That is exact for one-hot
+probabilities and wherever choices do not interact, and no ceiling is smoothed, so slopes see steps and cliffs.
+"""
+
+from collections.abc import Callable
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from latency.costs.common import Constants
+
+ANCHORS = 8
+
+Discrete = Callable[[jax.Array, Constants], jax.Array]
+"""From (choices,) option indices to a vector of costs."""
+
+
+def relax(discrete: Discrete, option_mask: np.ndarray) -> Callable[[jax.Array, Constants], jax.Array]:
+    """`discrete` as a differentiable function of (choices, options) probabilities."""
+    expected = partial(_expected, discrete, option_mask)
+
+    @jax.custom_jvp
+    def value(probabilities: jax.Array, c: Constants) -> jax.Array:
+        """The same as `expected`, but a one-hot network needs no neighbours while no slope is asked for."""
+        is_soft = jnp.any((probabilities > 0).sum(axis=-1) > 1)
+        start = is_soft, discrete(probabilities.argmax(axis=-1), c)
+        # Under `vmap` a `cond` runs both branches, but a loop runs only while some member of the batch needs it.
+        return jax.lax.while_loop(lambda state: state[0], lambda _: (False, expected(probabilities, c)), start)[1]
+
+    value.defjvp(partial(_jvp, expected), symbolic_zeros=True)
+
+    def relaxed(probabilities: jax.Array, c: Constants) -> jax.Array:
+        kept = jnp.where(option_mask, probabilities, 0)
+        total = kept.sum(axis=-1, keepdims=True)
+        return value(kept / jnp.where(total > 0, total, 1), c)
+
+    return relaxed
+
+
+def _jvp(
+    expected: Discrete, primals: tuple[jax.Array, Constants], tangents: tuple[jax.Array, Constants]
+) -> tuple[jax.Array, jax.Array]:
+    """`jax.jvp` in only those arguments that vary. Slopes in the device's constants are dear, and seldom wanted."""
+    leaves, tree = jax.tree.flatten(primals)
+    moving = {
+        index: tangent
+        for index, tangent in enumerate(jax.tree.leaves(tangents))
+        if not isinstance(tangent, jax.custom_derivatives.SymbolicZero)
+    }
+
+    def of_moving(values: dict[int, jax.Array]) -> jax.Array:
+        return expected(*tree.unflatten([values.get(index, leaf) for index, leaf in enumerate(leaves)]))
+
+    return jax.jvp(of_moving, ({index: leaves[index] for index in moving},), (moving,))
+
+
+def _expected(discrete: Discrete, option_mask: np.ndarray, probabilities: jax.Array, c: Constants) -> jax.Array:
+    anchors = _anchors(probabilities, option_mask)
+    around = partial(_around, discrete, option_mask, c)
+    nothing = jax.tree.map(jnp.zeros_like, jax.eval_shape(around, anchors[0]))
+    # Anchors are all one network once the probabilities are sharp, and then one batch is enough.
+    is_new = jnp.any(anchors != anchors[0]) | (jnp.arange(ANCHORS) == 0)
+
+    def step(previous: tuple[jax.Array, jax.Array], item: tuple[jax.Array, jax.Array]) -> tuple[tuple, tuple]:
+        result = jax.lax.cond(item[0], around, lambda _: previous, item[1])
+        return result, result
+
+    costs, changes = jax.lax.scan(step, nothing, (is_new, anchors))[1]
+    # Taking the mean as an offset from the first keeps equal costs exact.
+    mean_cost = costs[0] + (costs - costs[0]).mean(axis=0)
+    return mean_cost + (probabilities[..., None] * changes.mean(axis=0)).sum(axis=(0, 1))
+
+
+def _anchors(probabilities: jax.Array, option_mask: np.ndarray) -> jax.Array:
+    """(ANCHORS, choices) indices: a Latin hypercube, so that each option is drawn about as often as it should be."""
+    strata = np.tile((np.arange(ANCHORS) + 0.5)[:, None] / ANCHORS, len(option_mask))
+    quantiles = np.random.default_rng(0).permuted(strata, axis=0)
+    drawn = (jnp.cumsum(probabilities, axis=-1) < quantiles[..., None]).sum(axis=-1)
+    return jnp.minimum(drawn, option_mask.sum(axis=-1) - 1)
+
+
+def _around(
+    discrete: Discrete, option_mask: np.ndarray, c: Constants, anchor: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """The anchor's costs, and their (choices, options, costs) change when one choice takes another option."""
+    counts = option_mask.sum(axis=-1)
+    choice, shift = np.nonzero(option_mask[:, 1:])
+    option = (anchor[choice] + shift + 1) % counts[choice]
+    neighbours = jnp.where(choice[:, None] == np.arange(len(counts)), option[:, None], anchor)
+    costs = jax.vmap(discrete, (0, None))(jnp.concatenate([anchor[None], neighbours]), c)
+    changes = jnp.zeros((*option_mask.shape, costs.shape[-1]), costs.dtype)
+    return costs[0], changes.at[choice, option].set(costs[1:] - costs[0])

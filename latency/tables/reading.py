@@ -1,0 +1,108 @@
+"""Read a latency table that we wrote, that a user edited, or that a user wrote."""
+
+import difflib
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from functools import cache
+from pathlib import Path
+
+from hardware.errors import InputError, suggest
+from hardware.operators import onnx_operators
+from hardware.schema import PRECISION_BYTES
+from latency.graph.activations import ACTIVATIONS
+from latency.spreadsheet import Row, Sheet, make_sheet, read_spreadsheet
+from latency.tables.keys import ACTIVATION_NAMES, FORMAT_VERSION, INPUT, NONE, OUTPUT, START, Key
+from latency.tables.lookup import Cells, Columns, Entry, LatencyTable
+
+_REQUIRED = ("op", "latency_ms")
+_MATCHED = (*Key._fields, "device")
+COLUMNS = (*Key._fields, "latency_ms", "model_ms", "memory_kib", "weights_kib", "bound", "device", "space")
+COLUMNS += ("format_version",)
+
+
+def read_table(path: str | Path) -> LatencyTable:
+    """A CSV or Parquet table. An empty cell matches any layer, and a row without a latency is left to the model."""
+    path = Path(path)
+    sheet = read_sheet(path)
+    _check_columns(path, sheet.columns)
+    present = [column for column in _MATCHED if column in sheet.columns]
+    entries: dict[Columns, dict[Cells, Entry]] = defaultdict(dict)
+    for row in sheet.rows:
+        if (version := row.number("format_version") or 0) > FORMAT_VERSION:
+            raise row.error(f"the format version is {version:g}, and this hwnas reads {FORMAT_VERSION}. Upgrade it.")
+        latency_ms = row.number("latency_ms")
+        if latency_ms is None:
+            continue
+        if not row.text("op"):
+            raise row.error("op is empty. Name the layer's operator, such as Conv.")
+        columns = tuple(column for column in present if row.text(column))
+        cells = tuple(_cell(row, column) for column in columns)
+        earlier = entries[columns].setdefault(cells, Entry(row.line, latency_ms))
+        if earlier.latency_ms != latency_ms:
+            raise row.error(f"line {earlier.line} gives the same layer another latency. Keep one of the two.")
+    if not entries:
+        raise InputError(f"{path} has no row with a latency. Fill in its latency_ms column.")
+    return LatencyTable(path, tuple(sorted({row.text("device") for row in sheet.rows} - {""})), dict(entries))
+
+
+def is_parquet(path: Path) -> bool:
+    return path.suffix.lower() in (".parquet", ".pq")
+
+
+def read_sheet(path: Path) -> Sheet:
+    if not is_parquet(path):
+        return read_spreadsheet(path, required=_REQUIRED, known=COLUMNS)
+    import pandas as pd
+
+    try:
+        frame = pd.read_parquet(path)
+    except (ValueError, OSError) as error:
+        raise InputError(f"{path} cannot be read as Parquet ({error}). Check the path, or save it again.") from None
+    if missing := [name for name in _REQUIRED if name not in frame.columns]:
+        raise InputError(f"{path} has no column {missing[0]!r}. It needs {', '.join(_REQUIRED)}.")
+    cells = frame.astype(str).where(frame.notna(), "").to_numpy().tolist()
+    return make_sheet(path, [str(column) for column in frame.columns], list(enumerate(cells, start=2)))
+
+
+def _check_columns(path: Path, columns: Sequence[str]) -> None:
+    """Other columns are welcome, but a misspelt one would make its rows match layers that they do not describe."""
+    absent = [column for column in _MATCHED if column not in columns]
+    for column in columns:
+        if column not in COLUMNS and (near := difflib.get_close_matches(column, absent, n=1, cutoff=0.65)):
+            raise InputError(f"{path} has a column {column!r}. Did you mean {near[0]!r}? Rename or delete it.")
+
+
+def _cell(row: Row, column: str) -> int | str:
+    if column == "device":
+        return row.text(column)
+    if Key.__annotations__[column] is int:
+        value = row.number(column) or 0
+        if value != int(value):
+            raise row.error(f"{column} is {row.text(column)!r}. Write a whole number.")
+        return int(value)
+    spellings = _spellings()[column]
+    words = row.text(column).split("+") if column in ("activation", "fused") else [row.text(column)]
+    for word in words:
+        if _plain(word) not in spellings:
+            raise row.error(f"there is no {column} {word!r}. {suggest(word, sorted(set(spellings.values())))}")
+    return "+".join(spellings[_plain(word)] for word in words)
+
+
+@cache
+def _spellings() -> dict[str, dict[str, str]]:
+    """For each column of names, the name that each accepted spelling stands for."""
+
+    def plain(names: Iterable[str]) -> dict[str, str]:
+        return {_plain(name): name for name in names}
+
+    operators = plain(onnx_operators()) | {_plain(name): activation.op for name, activation in ACTIVATIONS.items()}
+    return {
+        "op": operators | plain((START, INPUT, OUTPUT)),
+        "fused": operators | plain((NONE,)),
+        "activation": plain((*ACTIVATIONS, NONE)) | {_plain(op): name for op, name in ACTIVATION_NAMES.items()},
+        "precision": plain(PRECISION_BYTES),
+    }
+
+
+def _plain(word: str) -> str:
+    return word.strip().lower().replace("_", "")
