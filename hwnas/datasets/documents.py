@@ -53,6 +53,8 @@ def read_yaml(path: Path) -> Any:
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise InputError(f"{path}, line {line}: not valid YAML ({error.problem}). Correct that line.") from None
+    except InputError:
+        raise
     except (yaml.YAMLError, ValueError, OverflowError):
         raise InputError(f"{path} holds characters that YAML forbids. Save it as plain UTF-8 text.") from None
 

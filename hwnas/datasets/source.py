@@ -29,6 +29,7 @@ class Flaw(Enum):
 
     UNREADABLE = "corrupt or oversized image{s} dropped"
     MISSING = "missing image{s} without boxes dropped"
+    NO_TEST = "missing test folder{s} skipped"
     REPEATED = "image{s} listed again in the same split read only once"
     UNLABELLED = "image{s} without a label file taken to hold no objects"
     WRONG_SIZE = "wrong recorded image size{s} ignored"

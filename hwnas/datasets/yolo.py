@@ -2,13 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from pathlib import Path
+from dataclasses import replace
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from hardware.errors import InputError
 from hwnas.datasets.documents import read_lines, read_yaml
 from hwnas.datasets.folders import exists, is_image, locate, split_named, split_of, walk
-from hwnas.datasets.source import MAX_CLASSES, Flaw, Source, class_list
+from hwnas.datasets.source import MAX_CLASSES, Flaw, Flaws, Source, class_list
 from hwnas.datasets.yolo_labels import label_images
 
 _NOTHING = (None, [], "", "~", "null", "Null", "NULL", "None")
@@ -27,14 +28,24 @@ def read_yolo_yaml(path: Path) -> Source:
     names = _names(settings, path)
 
     bases = _bases(settings.get("path"), path.parent)
-    images: dict[str, list[Path]] = {}
+    flaws = Flaws()
+    images: dict[str, list[Path]] = defaultdict(list)
     for key, value in settings.items():
-        if key.isalpha() and (split := split_named([key])):
-            places = value if isinstance(value, list) else [value]
-            images.setdefault(split, [image for place in places for image in _images_at(place, bases, path, key)])
+        split = split_named([key]) if key.isalpha() else None
+        if split is None:
+            continue
+        for written in value if isinstance(value, list) else [value]:
+            if not isinstance(written, str):
+                raise InputError(f"{path}: `{key}` must be a folder, a text file of image paths, or a list of those.")
+            if place := _find(written, bases):
+                images[split] += _images_at(place, bases)
+            elif split == "test":  # Roboflow writes this line whether or not it exports the split.
+                flaws.add(Flaw.NO_TEST, written)
+            else:
+                raise InputError(f"{path}: `{key}: {written:.200}` was not found from {bases[0]}. Correct the path.")
     if not images:
         raise InputError(f"{path} names no images. Add a line such as `train: images/train`.")
-    return _label(images, names, path, synthetic=settings.get("synthetic") == "true")
+    return replace(_label(images, names, path, flaws), synthetic=settings.get("synthetic") == "true")
 
 
 def read_yolo_folder(root: Path, class_file: Path, files: Sequence[Path]) -> Source:
@@ -50,17 +61,16 @@ def read_yolo_folder(root: Path, class_file: Path, files: Sequence[Path]) -> Sou
         # Where the images have folders of their own, one at the top is a preview.
         for image in [image for image in found if image.parent != root] or found:
             images[split_of(image, root) or "train"].append(image)
-    return _label(images, names, class_file)
+    return _label(images, names, class_file, Flaws())
 
 
-def _label(images: Mapping[str, list[Path]], names: dict[int, str], place: Path, *, synthetic: bool = False) -> Source:
+def _label(images: Mapping[str, list[Path]], names: dict[int, str], place: Path, flaws: Flaws) -> Source:
     classes = class_list(names.values(), place)
     index_of_name = {name: index for index, name in enumerate(classes)}
     index_of_id = {class_id: index_of_name[name] for class_id, name in names.items()}
     splits = {split: label_images(found, index_of_id) for split, found in images.items()}
-    source = Source("yolo", classes, splits, in_fractions=True, synthetic=synthetic)
-    source.flaws.add(Flaw.SAME_NAME, place, len(names) - len(classes))
-    return source
+    flaws.add(Flaw.SAME_NAME, place, len(names) - len(classes))
+    return Source("yolo", classes, splits, in_fractions=True, flaws=flaws)
 
 
 def _names(settings: Mapping[str, Any], path: Path) -> dict[int, str]:
@@ -101,16 +111,20 @@ def _bases(root: object, folder: Path) -> list[Path]:
     return [folder, moved] if moved else [folder]
 
 
-def _images_at(written: object, bases: Sequence[Path], yaml_file: Path, key: str) -> list[Path]:
-    """The images that one value of a split's key stands for: a folder, a text file that lists them, or one image."""
-    if not isinstance(written, str):
-        raise InputError(f"{yaml_file}: `{key}` must be a folder, a text file of image paths, or a list of those.")
+def _find(written: str, bases: Sequence[Path]) -> Path | None:
+    # Roboflow's `../train/images` means the folder beside the yaml file, even if there is another one above it.
+    if written.startswith("../") and exists(beside := bases[0] / written[3:]):
+        return beside
     place = locate(written, bases)
-    if place is None:
-        # Roboflow writes a `test` line whether or not it exports that split.
-        if split_named([key]) == "test":
-            return []
-        raise InputError(f"{yaml_file}: `{key}: {written}` was not found from {bases[0]}. Correct the path.")
+    # A missing `valid/images` must not be shortened to some other `images`.
+    split = split_named([PureWindowsPath(written).parent.name])
+    if place and place.is_dir() and split not in (None, split_named([place.parent.name])):
+        return None
+    return place
+
+
+def _images_at(place: Path, bases: Sequence[Path]) -> list[Path]:
+    """The images that a split's path stands for: a folder, a text file that lists them, or one image."""
     if place.is_dir():
         return [file for file in walk(place) if is_image(file)]
     return [place] if is_image(place) else _listed_images(place, bases)

@@ -84,9 +84,10 @@ def _label_files(image_folder: Path) -> dict[str, Path]:
 
 
 def _label_folders(image_folder: Path) -> list[Path]:
-    """The same path with `labels` for its last `images`; failing that, the folder itself, or `labels` within it."""
+    """The same path with `labels` for its last `images`; failing that, the folder itself, or `labels` near it."""
     for folder in (image_folder, *image_folder.parents):
         if folder.name.lower() in ("images", "image", "imgs", "img", "jpegimages"):
             twins = [twin for twin in listing(folder.parent)[0] if twin.name.lower() in ("labels", "label")]
             return [*(twin / image_folder.relative_to(folder) for twin in twins), image_folder]
-    return [image_folder, image_folder / "labels"]
+    beside = image_folder.parent / "labels"
+    return [image_folder, image_folder / "labels", beside / image_folder.name, beside]

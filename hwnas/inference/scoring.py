@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from faster_coco_eval import COCO, COCOeval_faster
@@ -16,7 +16,8 @@ MIN_SCORE = 0.001
 KEPT_PER_CLASS = 100
 
 
-class ClassScores(NamedTuple):
+@dataclass(frozen=True)
+class ClassScores:
     boxes: int
     ap50: float
     ap50_95: float

@@ -1,0 +1,70 @@
+"""What a dataset holds, after cleaning."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from hwnas.datasets.dataset import Sample
+from hwnas.datasets.reading import load_dataset
+from hwnas.datasets.sheet import check_sheet_path, write_sheet
+
+PERCENTILES = (5, 50, 95)
+
+
+@dataclass(frozen=True)
+class SplitSummary:
+    """Box sizes are the 5th, 50th and 95th percentiles of the square root of the area, and empty without boxes.
+
+    `box_size_share` is over the image's longer side: times a square input's side, it is what the network sees.
+    """
+
+    images: int
+    boxes: int
+    images_without_boxes: int
+    most_boxes_in_an_image: int
+    boxes_per_class: Mapping[str, int]
+    box_size_px: tuple[float, ...]
+    box_size_share: tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class DatasetSummary:
+    format: str
+    classes: tuple[str, ...]
+    splits: Mapping[str, SplitSummary]
+    synthetic: bool
+    warnings: tuple[str, ...]
+
+
+def describe_dataset(data: str | Path, *, sheet: str | Path | None = None) -> DatasetSummary:
+    """Read, clean and count a dataset as training would. `sheet` is a picture to write, of samples with boxes."""
+    if sheet is not None:
+        check_sheet_path(Path(sheet))
+    dataset = load_dataset(data)
+    if sheet is not None:
+        write_sheet(dataset.splits["train"], dataset.classes, Path(sheet))
+    splits = {name: _summarise(samples, dataset.classes) for name, samples in dataset.splits.items()}
+    return DatasetSummary(dataset.format, dataset.classes, splits, dataset.synthetic, dataset.warnings)
+
+
+def _summarise(samples: Sequence[Sample], classes: Sequence[str]) -> SplitSummary:
+    counts = [len(sample.boxes) for sample in samples]
+    boxes = np.concatenate([sample.boxes for sample in samples])
+    sizes_px = np.sqrt((boxes[:, 2:] - boxes[:, :2]).prod(1))
+    longer_sides = np.repeat([max(sample.width, sample.height) for sample in samples], counts)
+    per_class = np.bincount(np.concatenate([sample.labels for sample in samples]), minlength=len(classes))
+    return SplitSummary(
+        images=len(samples),
+        boxes=len(boxes),
+        images_without_boxes=counts.count(0),
+        most_boxes_in_an_image=max(counts),
+        boxes_per_class=dict(zip(classes, per_class.tolist(), strict=True)),
+        box_size_px=_percentiles(sizes_px, decimals=1),
+        box_size_share=_percentiles(sizes_px / longer_sides, decimals=4),
+    )
+
+
+def _percentiles(values: np.ndarray, decimals: int) -> tuple[float, ...]:
+    return tuple(round(value, decimals) for value in np.percentile(values, PERCENTILES).tolist()) if len(values) else ()

@@ -1,0 +1,162 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from hardware.errors import InputError
+from hwnas.datasets import load_dataset, synthetic_dataset
+from hwnas.datasets.drawing import class_colour
+from hwnas.datasets.reading import load_split
+from hwnas.datasets.summary import describe_dataset
+
+
+def test_each_kind_of_flaw_is_counted_in_one_warning(twin):
+    yaml = twin.yolo()
+    rows = ["1 0.115 0.5 0.27 1.04", "1 0.125 0.5 0.25 1", "0 0.5 0.5 0 0.1", "0 0.5 0.5 0.1 -0.1", "0 1.2 0.5 0.1 0.1"]
+    twin.write("labels/train/b.txt", "\n".join(rows))
+    (twin.root / "labels/train/c.txt").unlink()
+    whole = twin.image("images/train/cut.jpg").read_bytes()
+    (twin.root / "images/train/cut.jpg").write_bytes(whole[: len(whole) * 2 // 3])
+    twin.write("labels/train/cut.txt", "0 0.5 0.5 0.1 0.1")
+    twin.write("images/val/text.png", "not an image")
+    twin.write("images/val/zero.jpg", "")
+    twin.check(
+        load_dataset(yaml),
+        warnings=[
+            "3 corrupt or oversized images dropped",
+            "1 image without a label file",
+            "1 overshooting box clipped",
+            "2 empty boxes dropped",
+            "1 box outside the image dropped",
+            "1 duplicate box dropped",
+        ],
+    )
+
+
+def test_the_same_box_in_two_classes_is_no_duplicate(twin):
+    yaml = twin.yolo()
+    twin.write("labels/train/a.txt", "0 0.5 0.5 0.5 0.5\n1 0.5 0.5 0.5 0.5")
+    assert load_dataset(yaml).splits["train"][0].labels.tolist() == [0, 1]
+
+
+def test_an_image_listed_twice_is_read_once(twin):
+    twin.yolo()
+    dataset = load_dataset(twin.yaml("train: [images/train, images/train/a.jpg]\nval: images/val"))
+    twin.check(dataset, warnings=["1 image listed again"])
+    assert len(dataset.splits["train"]) == 3
+
+
+def test_validating_on_training_images_is_pointed_out(twin):
+    twin.yolo()
+    (warning,) = load_dataset(twin.yaml("train: &all images/train\nval: *all")).warnings
+    assert warning.startswith("3 validation or test images also found in the training split")
+
+
+def test_the_held_out_split_is_seeded_disjoint_announced_and_scored(twin):
+    for index in range(20):
+        twin.image(f"images/{index}.png")
+        twin.write(f"labels/{index}.txt", "0 0.5 0.5 0.5 0.5" if index < 5 else "")
+    twin.write("classes.txt", "cat")
+    dataset = load_dataset(twin.root)
+    train, val = (twin.scenes_of(dataset.splits[name]) for name in ("train", "val"))
+    assert (len(train), len(val), len(train | val)) == (16, 4, 20)
+    assert sum(map(len, val.values())) == 1
+    assert dataset.warnings[0].startswith("no validation split: 4 of the 20")
+    moved = shutil.move(twin.root, twin.root.with_name("moved"))
+    assert twin.scenes_of(load_split(moved, None).splits["val"]) == val
+
+
+def test_fingerprint_follows_the_training_data_but_not_the_folder(twin):
+    twin.yolo()
+    seen = [load_dataset(twin.root).fingerprint]
+    assert load_dataset(shutil.copytree(twin.root, twin.root.with_name("copy"))).fingerprint == seen[0]
+    for change in (
+        lambda: twin.write("labels/train/b.txt", "1 0.125 0.5 0.25 0.9"),
+        lambda: twin.write("labels/train/b.txt", "0 0.125 0.5 0.25 0.9"),
+        lambda: Image.new("RGB", (80, 40)).save(twin.root / "images/train/b.jpg"),
+        lambda: twin.yaml(names="names: [cat, fox]"),
+    ):
+        change()
+        seen.append(load_dataset(twin.root).fingerprint)
+    assert len(set(seen)) == 5
+
+
+def test_one_split_is_read_by_any_of_its_names(twin):
+    yaml = twin.yolo()
+    assert twin.scenes_of(load_split(yaml, "valid").splits["val"]) == twin.scenes["val"]
+    assert twin.scenes_of(load_split(yaml, "train").splits["train"]) == twin.scenes["train"]
+    with pytest.raises(InputError, match="no split 'test'"):
+        load_split(yaml, "test")
+
+
+def test_an_archives_outer_folder_is_entered(twin):
+    twin.yolo()
+    twin.check(load_dataset(twin.root.parent))
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("gone", "no dataset at"),
+        ("a.jpg", "is not a dataset"),
+        (".", "1 images and no labels"),
+        ("x.json", "not a COCO"),
+    ],
+)
+def test_what_is_no_dataset_is_refused(twin, name, message):
+    twin.image("a.jpg")
+    twin.write("x.json", "[]")
+    with pytest.raises(InputError, match=message):
+        load_dataset(twin.root / name)
+
+
+def test_synthetic_shapes_are_seeded_marked_and_inside_their_boxes(tmp_path, twin):
+    dataset = synthetic_dataset(tmp_path / "one")
+    assert (len(dataset.splits["train"]), len(dataset.splits["val"]), dataset.warnings) == (192, 48, ())
+    assert load_dataset(tmp_path / "one").synthetic
+    assert not load_dataset(twin.yolo()).synthetic
+    assert synthetic_dataset(tmp_path / "two").fingerprint == dataset.fingerprint
+    for sample in dataset.splits["val"]:
+        bright = np.asarray(Image.open(sample.image)).max(2) > 150
+        for x1, y1, x2, y2 in sample.boxes.astype(int):
+            assert bright[y1:y2, x1:x2].mean() > 0.45
+            bright[y1:y2, x1:x2] = False
+        assert not bright.any()
+
+
+def test_summary(twin):
+    train = describe_dataset(twin.yolo()).splits["train"]
+    assert (train.images, train.boxes, train.images_without_boxes, train.most_boxes_in_an_image) == (3, 3, 1, 2)
+    assert train.boxes_per_class == {"cat": 1, "dog": 2}
+    # The middle box is 20 by 40, in an image 80 wide.
+    assert (train.box_size_px[1], train.box_size_share[1]) == (28.3, 0.3536)
+
+
+def test_data_command_prints_json_and_writes_a_sheet(twin, cli, tmp_path):
+    twin.voc(rewrite=lambda text: text.replace("<xmax>80", "<xmax>81"))
+    done = cli("data", twin.root, "--json", "--sheet", tmp_path / "new/sheet.png")
+    report = json.loads(done.stdout)
+    assert (report["format"], report["classes"]) == ("voc", ["cat", "dog"])
+    assert {name: (s["images"], s["boxes"]) for name, s in report["splits"].items()} == {"train": (3, 3), "val": (2, 2)}
+    assert "warning: 1 overshooting box" in done.stderr
+    colours = {colour for _, colour in Image.open(tmp_path / "new/sheet.png").getcolors(10**6)}
+    assert {class_colour(0), class_colour(1)} <= colours
+
+
+def test_class_names_stay_text_in_the_terminal(twin, cli):
+    twin.yolo()
+    done = cli("data", twin.yaml(names='names: ["[red]cat[/x]", "\\e[2Jdog"]'))
+    assert "[red]cat[/x]" in done.stdout
+    assert "\\x1b[2Jdog" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("name", "counts"),
+    [("bccd", [(205, 2804), (87, 1137), (72, 945)]), ("aquarium", [(448, 3324), (127, 909), (63, 582)])],
+)
+def test_real_datasets_have_their_published_counts_less_two_empty_boxes(shared, name, counts):
+    summary = describe_dataset(shared / "datasets" / name)
+    assert [(split.images, split.boxes) for split in summary.splits.values()] == counts
+    assert [warning.partition(",")[0] for warning in summary.warnings] == ["2 empty boxes dropped"]
