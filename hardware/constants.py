@@ -69,7 +69,9 @@ DEFINITIONS = {
     "cache_kib": Definition("Cache before external RAM.", 0, STREAM),
     "tile_buffer_kib": _count("Buffer that one tile's input, weights and output must fit."),
     "prefetch_kib": Definition("Weights that can be loaded ahead of their layer.", 0),
-    "overlap": _share("Share of the shorter lanes' work that hides behind a layer's longest lane.", 1),
+    "overlap": _share("Share of the shorter of computing and transfers that hides behind the longer.", 1),
+    "unit_overlap": _share("The same between the matrix unit, the vector unit and on-chip memory.", 1),
+    "memory_slack": _count("Memory that the vendor's allocator reserves, over the bytes that are alive.", 1),
     # Overheads
     "fixed_us": Definition("Cost of starting one inference.", 0),
     "layer_us": Definition("Cost of starting one layer or epoch.", 0),
