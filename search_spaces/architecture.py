@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Literal, Self
+from typing import Self
 
 from pydantic import BaseModel, ConfigDict, PositiveInt, ValidationError
 
@@ -11,37 +11,45 @@ from latency.graph.choices import Option, Selection
 from latency.graph.ir import Graph
 from latency.graph.size import Size
 from search_spaces.designer import Offer, Slot
-from search_spaces.yolov8 import DFL_BINS, REFERENCES, Scale, yolov8
+from search_spaces.layout import REFERENCES, Layout, Scale
+from search_spaces.yolo import yolo
 
 FORMAT_VERSION = 1
+
+# Stored choices replace every stock value, so the scale has no effect.
+_ANY_SCALE = REFERENCES["yolov8n"]
+_LARGEST = {"width": 16384, "depth": 64, "kernel": 31}
 
 
 class Architecture(BaseModel):
     """Every decision by its value, so that the network outlives changes to the space that it came from.
 
-    Attributes:
-        input_size: height and width in pixels.
-        box_bins: values for each side of a box: 16 for a distribution (DFL), 1 for a plain distance.
+    `input_size` is height and width in pixels.
     """
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     format_version: int = FORMAT_VERSION
-    layout: Literal["yolov8"] = "yolov8"
+    layout: Layout
     input_size: tuple[PositiveInt, PositiveInt]
     classes: PositiveInt
-    box_bins: PositiveInt = DFL_BINS
     choices: dict[str, Option]
 
     @classmethod
     def reference(cls, name: str, input_size: Size, classes: int) -> Self:
         """A stock network: yolov8n, s, m, l or x."""
-        return cls._from_offer(lambda slot: (slot.stock,), REFERENCES[name], input_size, classes, DFL_BINS)
+        return cls.offered(lambda slot: (slot.stock,), REFERENCES[name], Layout(), input_size, classes)
 
     @classmethod
-    def selected(cls, selection: Selection, input_size: Size, classes: int, box_bins: int) -> Self:
+    def selected(cls, selection: Selection, layout: Layout, input_size: Size, classes: int) -> Self:
         """The network that `selection` picks from a space, without the choices of layers that it leaves out."""
-        return cls._from_offer(_stored(selection), _ANY_SCALE, input_size, classes, box_bins)
+        return cls.offered(_stored(selection), _ANY_SCALE, layout, input_size, classes)
+
+    @classmethod
+    def offered(cls, offer: Offer, scale: Scale, layout: Layout, input_size: Size, classes: int) -> Self:
+        """The network of an offer that has one option for each slot."""
+        choices = {choice.name: choice.options[0] for choice in yolo(offer, scale, layout, input_size, classes).choices}
+        return cls(layout=layout, input_size=input_size, classes=classes, choices=choices)
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -49,45 +57,22 @@ class Architecture(BaseModel):
             content = json.loads(path.read_bytes())
             version = content.get("format_version") if isinstance(content, dict) else None
             if isinstance(version, int) and version > FORMAT_VERSION:
-                raise InputError(f"it has format version {version}, and this hwnas reads {FORMAT_VERSION}. Upgrade it.")
+                raise InputError(f"it has format version {version}; this hwnas reads {FORMAT_VERSION}. Upgrade hwnas.")
             architecture = cls.model_validate(content)
             architecture.graph()
         except InputError as error:
             raise InputError(f"{path}: {error}") from None
         except ValidationError as error:
             first = error.errors()[0]
-            place = ".".join(map(str, first["loc"])) or "the file"
-            raise InputError(f"{path}: {place}: {first['msg']}. Compare it with a run's architecture.json.") from None
+            place, problem = ".".join(map(str, first["loc"])) or "the file", first["msg"].removeprefix("Value error, ")
+            raise InputError(f"{path}: {place}: {problem}. Compare it with a run's architecture.json.") from None
         except (ValueError, RecursionError) as error:
             raise InputError(f"{path} is not JSON ({error}). Give a run's architecture.json.") from None
         return architecture
 
     def graph(self) -> Graph:
         """The network, without choices or weights."""
-        graph = yolov8(_stored(self.choices), _ANY_SCALE, self.input_size, self.classes, self.box_bins)
-        return graph.select(self.choices)
-
-    @classmethod
-    def _from_offer(cls, offer: Offer, scale: Scale, size: Size, classes: int, box_bins: int) -> Self:
-        choices = {choice.name: choice.options[0] for choice in yolov8(offer, scale, size, classes, box_bins).choices}
-        return cls(input_size=size, classes=classes, box_bins=box_bins, choices=choices)
-
-
-# Stored choices replace every stock value, so the scale has no effect.
-_ANY_SCALE = REFERENCES["yolov8n"]
-_LARGEST = {"width": 8192, "depth": 64, "kernel": 31}
-
-
-def _stored(selection: Selection) -> Offer:
-    def offer(slot: Slot) -> tuple[Option, ...]:
-        if slot.name not in selection:
-            raise InputError(f"the choice {slot.name!r} is missing. Add it to `choices`.")
-        value, limit = selection[slot.name], _LARGEST.get(slot.kind)
-        if limit and not (isinstance(value, int) and 1 <= value <= limit):
-            raise InputError(f"{slot.name} is {value!r}. Give a whole number from 1 to {limit}.")
-        return (value,)
-
-    return offer
+        return yolo(_stored(self.choices), _ANY_SCALE, self.layout, self.input_size, self.classes).select(self.choices)
 
 
 def load_architecture(source: str | Path, input_size: Size | None, default_size: Size, classes: int) -> Architecture:
@@ -96,8 +81,19 @@ def load_architecture(source: str | Path, input_size: Size | None, default_size:
         return Architecture.reference(str(source), input_size or default_size, classes)
     path = Path(source) / "architecture.json" if Path(source).is_dir() else Path(source)
     if not path.is_file():
-        raise InputError(
-            f"{source} is neither an architecture file nor a known name. {suggest(str(source), REFERENCES)}"
-        )
+        remedy = suggest(str(source), REFERENCES)
+        raise InputError(f"{source} is neither an architecture file nor a known name. {remedy}")
     stored = Architecture.read(path)
-    return Architecture.selected(stored.choices, input_size or stored.input_size, classes, stored.box_bins)
+    return Architecture.selected(stored.choices, stored.layout, input_size or stored.input_size, classes)
+
+
+def _stored(selection: Selection) -> Offer:
+    def offer(slot: Slot) -> tuple[Option, ...]:
+        if slot.name not in selection:
+            raise InputError(f"the choice {slot.name!r} is missing. Add it to `choices`.")
+        value, limit = selection[slot.name], _LARGEST.get(slot.kind)
+        if limit and not (isinstance(value, int) and slot.least <= value <= limit):
+            raise InputError(f"{slot.name} is {value!r}. Give a whole number from {slot.least} to {limit}.")
+        return (value,)
+
+    return offer

@@ -1,44 +1,142 @@
-"""Blocks. Each adds nodes to a graph; `width` and `depth` are the stock network's, around which a space varies."""
+"""The blocks that fill a backbone's stages and a path-aggregation neck.
 
+A block adds nodes to a graph. `width` and `depth` are the stock network's, below which a space varies. In the
+backbone a block is `residual`, and reads a tensor that is already about `width` wide; in the neck it reads a join.
+"""
+
+import runpy
+from collections.abc import Callable
+from pathlib import Path
+
+from hardware.errors import InputError
 from latency.graph.choices import Choice
 from latency.graph.ir import Tensor
 from search_spaces.designer import Designer
 
+Block = Callable[[Designer, Tensor, int, int, bool], Tensor]
 
-def downsample(g: Designer, x: Tensor, width: int) -> Tensor:
-    """Half the height and width."""
-    return g.conv(x, g.decide("width", width), kernel=3, stride=2, activation=g.decide("activation", "silu"))
+BLOCKS: dict[str, Block] = {}
+GROUPS = 4
 
 
-def c2f(g: Designer, x: Tensor, width: int, depth: int, *, residual: bool) -> Tensor:
+def block(function: Block) -> Block:
+    """Offer `function(g, x, width, depth, residual)` to search spaces as a block, under its own name."""
+    known = BLOCKS.get(function.__name__)
+    if known is not None and known.__module__ == __name__:
+        raise InputError(f"There is a built-in block named {function.__name__!r}. Give yours another name.")
+    BLOCKS[function.__name__] = function
+    return function
+
+
+def load_blocks(path: Path | None) -> None:
+    """Run a user's Python file for the blocks that it defines. No stored file can ask for this, only the user."""
+    if path is None:
+        return
+    if not path.is_file():
+        raise InputError(f"There is no file {path}. Give --blocks a Python file with @hwnas.block functions.")
+    runpy.run_path(str(path))
+
+
+@block
+def c2f(g: Designer, x: Tensor, width: int, depth: int, residual: bool) -> Tensor:
     """Split in two, run a chain of bottlenecks on one half, and merge both halves with every link of the chain."""
-    activation = g.decide("activation", "silu")
-    half, repeats = g.decide("width", width // 2, "half"), g.decide("depth", depth)
-    parts = list(g.split(g.conv(x, [half, half], activation=activation, name="expand")))
-    for index in range(1, max(repeats.values) + 1):
-        with g.scope(f"bottleneck{index}"), g.only_if(repeats.at_least(index)):
-            hidden = g.decide("width", width // 2)
-            y = g.conv(parts[-1], hidden, kernel=g.decide("kernel", 3), activation=activation, name="conv1")
-            y = g.conv(y, half, kernel=3, activation=activation, name="conv2")
-            parts.append(g.add(parts[-1], y) if residual else y)
-    return g.conv(g.concat(parts), g.decide("width", width), activation=activation, name="merge")
+    activation, half = g.nonlinearity(), g.width(width // 2, "half")
+
+    def bottleneck(x: Tensor) -> Tensor:
+        y = g.conv(x, g.width(width // 2), kernel=g.kernel(), activation=activation, name="conv1")
+        y = g.conv(y, half, kernel=3, activation=activation, name="conv2")
+        return g.add(x, y) if residual else y
+
+    first, second = g.split(g.conv(x, [half, half], activation=activation, name="expand"))
+    links = _links(g, second, g.depth(depth), bottleneck)
+    return g.conv(g.concat([first, *links]), g.width(width), activation=activation, name="merge")
 
 
-def sppf(g: Designer, x: Tensor, width: int) -> Tensor:
-    """Spatial pyramid pooling: three 5x5 pools in a row see 5, 9 and 13 pixels."""
-    activation = g.decide("activation", "silu")
-    parts = [g.conv(x, g.decide("width", width // 2, "half"), activation=activation, name="reduce")]
-    for index in (1, 2, 3):
-        parts.append(g.max_pool(parts[-1], kernel=5, name=f"pool{index}"))
-    return g.conv(g.concat(parts), g.decide("width", width), activation=activation, name="merge")
+@block
+def grouped_c2f(g: Designer, x: Tensor, width: int, depth: int, residual: bool) -> Tensor:
+    """A C2f without the split, whose bottlenecks convolve in four groups."""
+    activation = g.nonlinearity()
+    groups = [g.width(width // 2, "half").map(lambda channels: -(-channels // GROUPS))] * GROUPS
+
+    def bottleneck(x: Tensor) -> Tensor:
+        y = g.conv(x, groups, kernel=g.kernel(), groups=GROUPS, activation=activation, name="conv1")
+        y = g.conv(y, groups, kernel=3, groups=GROUPS, activation=activation, name="conv2")
+        return g.add(x, y) if residual else y
+
+    links = _links(g, g.conv(x, groups, activation=activation, name="expand"), g.depth(depth), bottleneck)
+    return g.conv(g.concat(links), g.width(width), activation=activation, name="merge")
 
 
-def head_branch(g: Designer, x: Tensor, width: int, depth: int, outputs: int, activation: Choice) -> Tensor:
-    """A stack of convolutions that ends in `outputs` raw values for each pixel."""
-    channels, repeats = g.decide("width", width), g.decide("depth", depth)
-    x = g.conv(x, channels, kernel=g.decide("kernel", 3), activation=activation, name="conv1")
-    for index in range(2, max(repeats.values) + 1):
-        with g.only_if(repeats.at_least(index)):
-            y = g.conv(x, channels, kernel=3, activation=activation, name=f"conv{index}")
-        x = g.bypass(y, x)
-    return g.conv(x, outputs, normalized=False, name="out")
+@block
+def c3(g: Designer, x: Tensor, width: int, depth: int, residual: bool) -> Tensor:
+    """Two projections, one of which passes through bottlenecks, merged again."""
+    activation, half = g.nonlinearity(), g.width(width // 2, "half")
+
+    def bottleneck(x: Tensor) -> Tensor:
+        y = g.conv(x, g.width(width // 2), activation=activation, name="conv1")
+        y = g.conv(y, half, kernel=g.kernel(least=3), activation=activation, name="conv2")
+        return g.add(x, y) if residual else y
+
+    main = repeat(g, g.conv(x, half, activation=activation, name="main"), g.depth(depth), bottleneck)
+    side = g.conv(x, g.width(width // 2, "side_width"), activation=activation, name="side")
+    return g.conv(g.concat([main, side]), g.width(width), activation=activation, name="merge")
+
+
+@block
+def repvgg(g: Designer, x: Tensor, width: int, depth: int, residual: bool) -> Tensor:
+    """Plain 3x3 convolutions, which train with 1x1 and identity branches (Ding et al. 2021)."""
+    activation = g.nonlinearity()
+
+    def unit(x: Tensor) -> Tensor:
+        return g.conv(x, x.shape[1], kernel=3, branched=True, activation=activation)
+
+    return repeat(g, _stream(g, x, width, residual, activation), g.depth(depth, least=0), unit)
+
+
+@block
+def fused_inverted(g: Designer, x: Tensor, width: int, depth: int, residual: bool) -> Tensor:
+    """Inverted bottlenecks that expand with a dense convolution and project back."""
+    activation = g.nonlinearity()
+
+    def unit(x: Tensor) -> Tensor:
+        y = g.conv(x, g.width(2 * width), kernel=g.kernel(), activation=activation, name="expand")
+        return g.add(x, g.conv(y, x.shape[1], name="project"))
+
+    return repeat(g, _stream(g, x, width, residual, activation), g.depth(depth, least=0), unit)
+
+
+@block
+def inverted(g: Designer, x: Tensor, width: int, depth: int, residual: bool) -> Tensor:
+    """Inverted bottlenecks with a depthwise convolution in the middle (Sandler et al. 2018)."""
+    activation = g.nonlinearity()
+
+    def unit(x: Tensor) -> Tensor:
+        y = g.conv(x, g.width(3 * width), activation=activation, name="expand")
+        y = g.depthwise(y, kernel=g.kernel(least=3), activation=activation)
+        return g.add(x, g.conv(y, x.shape[1], name="project"))
+
+    return repeat(g, _stream(g, x, width, residual, activation), g.depth(depth, least=0), unit)
+
+
+def repeat(g: Designer, x: Tensor, depth: Choice, unit: Callable[[Tensor], Tensor]) -> Tensor:
+    """`unit`, which keeps its input's shape, `depth` times in a row."""
+    for index in range(1, max(depth.values) + 1):
+        with g.scope(f"unit{index}"):
+            with g.only_if(depth.at_least(index)):
+                y = unit(x)
+            x = g.bypass(y, x)
+    return x
+
+
+def _links(g: Designer, x: Tensor, depth: Choice, unit: Callable[[Tensor], Tensor]) -> list[Tensor]:
+    """`x` and the result of each of `depth` units in a row."""
+    links = [x]
+    for index in range(1, max(depth.values) + 1):
+        with g.scope(f"unit{index}"), g.only_if(depth.at_least(index)):
+            links.append(unit(links[-1]))
+    return links
+
+
+def _stream(g: Designer, x: Tensor, width: int, residual: bool, activation: Choice) -> Tensor:
+    """What a stack of units reads: a neck's join is first brought down to `width`."""
+    return x if residual else g.conv(x, g.width(width), activation=activation, name="reduce")

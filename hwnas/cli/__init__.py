@@ -8,6 +8,7 @@ import typer
 
 from hardware.errors import InputError
 from hwnas.cli.console import stderr
+from hwnas.cli.text import printable
 
 COMMANDS = ("search", "train", "evaluate", "predict", "data", "profile", "devices", "sample", "calibrate", "table")
 
@@ -28,7 +29,7 @@ def main() -> None:
     try:
         app()
     except InputError as error:
-        stderr.print(f"error: {error}", soft_wrap=True)
+        stderr.print(f"error: {printable(error)}", soft_wrap=True)
         sys.exit(2)
     except OSError as error:
         place = f"{error.filename}: " if error.filename else ""

@@ -11,7 +11,7 @@ InputSize = Annotated[
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Seed = Annotated[int, typer.Option(min=0, help="The same seed gives the same result.")]
-Space = Annotated[str | None, typer.Option(metavar="NAME", help="A built-in search space: micro, nano or small.")]
+Space = Annotated[str | None, typer.Option(metavar="NAME", help="A search space: micro, nano, small, or a TOML file.")]
 RunFolder = Annotated[Path, typer.Option(help="The run's folder. Repeating a command continues its run.")]
 TrainingData = Annotated[
     Path | None, typer.Option(help="A YOLO, COCO or VOC dataset. Without it, a small synthetic one.")
@@ -20,3 +20,4 @@ Epochs = Annotated[
     int | None, typer.Option(min=1, help="Passes over the data in the whole run. Default: 100, more for small sets.")
 ]
 BatchSize = Annotated[int, typer.Option(min=2, help="Images in a step.")]
+Blocks = Annotated[Path | None, typer.Option(metavar="FILE.py", help="Run this file, which defines blocks of yours.")]

@@ -8,65 +8,67 @@ import typer
 
 from hardware.errors import InputError
 from hwnas.cli import options
-from hwnas.cli.console import stderr, stdout
+from hwnas.cli.console import stdout
+from hwnas.cli.text import printable, warn
 
 if TYPE_CHECKING:
-    from hwnas.nas.command import Search
+    from hwnas.nas.job import Search
+
+Number = float | None
 
 
 def search(
     device: options.Device,
     out: Annotated[Path | None, typer.Option(help="The run's folder. Repeating a command continues its run.")] = None,
     data: options.TrainingData = None,
-    max_latency_ms: Annotated[float | None, typer.Option(help="Budget for one inference on the NPU.")] = None,
-    max_memory_kib: Annotated[float | None, typer.Option(help="Budget for activations and scratch.")] = None,
-    max_weights_kib: Annotated[
-        float | None, typer.Option(help="Budget for the weights, as the chip stores them.")
-    ] = None,
-    space: options.Space = None,
-    input_size: options.InputSize = None,
+    max_latency_ms: Annotated[Number, typer.Option(help="Budget for one inference on the NPU.")] = None,
+    max_memory_kib: Annotated[Number, typer.Option(help="Budget for activations and scratch.")] = None,
+    max_weights_kib: Annotated[Number, typer.Option(help="Budget for the weights, as the chip stores them.")] = None,
+    min_fps: Annotated[Number, typer.Option(help="Budget for a whole frame, with the host's decoding and NMS.")] = None,
+    on_chip: Annotated[bool, typer.Option("--on-chip", help="Keep every activation on the chip.")] = False,
+    worst_case: Annotated[bool, typer.Option("--worst-case", help="Budget the latency interval's upper end.")] = False,
     latency_table: Annotated[Path | None, typer.Option(help="Layer timings by which the budget must hold too.")] = None,
-    dfl: Annotated[bool, typer.Option(help="Predict each side of a box as a distribution.")] = True,
+    space: options.Space = None,
+    blocks: options.Blocks = None,
+    input_size: options.InputSize = None,
+    strategy: Annotated[
+        str, typer.Option(metavar="NAME", help="gradient, or a baseline: random, scaled.")
+    ] = "gradient",
+    supernet: Annotated[Path | None, typer.Option(metavar="RUN", help="Derive from this search's supernet.")] = None,
+    measured_ms: Annotated[Number, typer.Option(help="That search's winner, timed on a board.")] = None,
     epochs: options.Epochs = None,
     batch_size: options.BatchSize = 16,
     seed: options.Seed = 0,
-    dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Print the reachable costs and the duration, then stop.")
-    ] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the reachable costs and the duration.")] = False,
 ) -> None:
     """Find, train and export the best detector within a budget.
 
     Example: hwnas search --data cells/ --device stm32n6 --max-latency-ms 8 --out runs/cells
     """
+    arguments = dict(locals())
     if out is None and not dry_run:
         raise InputError("A search needs a folder for its results. Give --out.")
-    from hwnas.cli.bars import progress_bars
-    from hwnas.cli.process import tune_for_training
-    from hwnas.cli.verdict import print_verdict
+    from hwnas.cli.training import run_and_report, start
 
-    tune_for_training()
-    from hwnas.nas.command import prepare
+    settings = start("search", arguments)
+    from hwnas.nas.job import prepare
 
-    limits = (max_latency_ms, max_memory_kib, max_weights_kib)
-    job = prepare(data, device, limits, space, input_size, latency_table, dfl, epochs, batch_size, seed)
-    for warning in job.dataset.warnings:
-        stderr.print(f"warning: {warning}", soft_wrap=True)
+    job = prepare(settings)
+    warn(job.dataset.warnings)
     _print_forecast(job)
     if out is not None and not dry_run:
-        with progress_bars(max_latency_ms) as on_progress:
-            result = job.run(out, on_progress)
-        print_verdict(result)
+        run_and_report(job.run, out, max_latency_ms)
 
 
 def _print_forecast(job: "Search") -> None:
-    settings, device = job.settings, job.costs.budgets.device
-    height, width = settings.input_size
+    device = job.budgets.device
     basis = "simulated" if device.calibrated else "simulated, uncalibrated"
-    stdout.print(f"Reachable in the {settings.space} space on {device.name} at {height}x{width} ({basis})")
-    for measure, low, high, limit in job.ranges:
+    stdout.print(printable(f"Reachable in {job.source} on {device.name} ({basis})"), soft_wrap=True)
+    column = max(len(measure.name) for measure, _, _ in job.ranges)
+    for measure, low, high in job.ranges:
         digits = 2 if measure.unit == "ms" else 0
-        budget = f", budget {limit:g}" if math.isfinite(limit) else ""
-        stdout.print(f"  {measure.name:12} {low:.{digits}f} to {high:.{digits}f} {measure.unit}{budget}")
+        budget = f", budget {measure.limit:.5g}" if math.isfinite(measure.limit) else ""
+        stdout.print(f"  {measure.name:{column}}  {low:.{digits}f} to {high:.{digits}f} {measure.unit}{budget}")
     images = f"{len(job.dataset.splits['train'])} {'synthetic ' if job.dataset.synthetic else ''}images"
     minutes = math.ceil(job.estimate_seconds() / 60)
-    stdout.print(f"Estimated duration: about {minutes} min for {settings.epochs} epochs of {images}")
+    stdout.print(f"Estimated duration: about {minutes} min for {job.settings.epochs} epochs of {images}")

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from hwnas.cli import options
-from hwnas.cli.console import stderr
+from hwnas.cli.text import warn
 
 
 def train(
@@ -13,6 +13,7 @@ def train(
     device: options.Device,
     out: options.RunFolder,
     data: options.TrainingData = None,
+    blocks: options.Blocks = None,
     input_size: options.InputSize = None,
     epochs: options.Epochs = None,
     batch_size: options.BatchSize = 16,
@@ -22,16 +23,12 @@ def train(
 
     Example: hwnas train yolov8n --data cells/ --device stm32n6 --out runs/yolov8n
     """
-    from hwnas.cli.bars import progress_bars
-    from hwnas.cli.process import tune_for_training
-    from hwnas.cli.verdict import print_verdict
+    arguments = dict(locals())
+    from hwnas.cli.training import run_and_report, start
 
-    tune_for_training()
+    settings = start("train", arguments)
     from hwnas.training.command import prepare
 
-    job = prepare(architecture, data, device, input_size, epochs, batch_size, seed)
-    for warning in job.dataset.warnings:
-        stderr.print(f"warning: {warning}", soft_wrap=True)
-    with progress_bars() as on_progress:
-        result = job.run(out, on_progress)
-    print_verdict(result)
+    job = prepare(settings)
+    warn(job.dataset.warnings)
+    run_and_report(job.run, out)

@@ -9,28 +9,33 @@ from hwnas.inference import evaluate
 from hwnas.inference.letterbox import letterbox
 from hwnas.nas.budgets import Budgets
 from hwnas.profiling import profile
+from hwnas.runs.files import write_record
 from hwnas.runs.result import Result
 from hwnas.runs.run import Run
+from hwnas.training.fitting import Trained
 from latency.confidence import outside_range
 from latency.differentiable import cost_model
 from latency.graph.onnx_reader import read_onnx
 from latency.simulator import simulate
 from latency.tables import table_latency
+from search_spaces.architecture import Architecture
 from search_spaces.supernet.extract import fold
-from search_spaces.supernet.module import Statistics, Supernet
 
 
-def deliver(run: Run, network: Supernet, statistics: Statistics, budgets: Budgets) -> Result:
+def deliver(run: Run, architecture: Architecture, trained: Trained, budgets: Budgets) -> Result:
     """Write the run's ONNX files. Every figure in the result but the prediction comes from reading them back."""
     device, dataset = run.device, run.dataset
-    raw, decoded = export(fold(network, statistics), device, dataset.classes, run.folder)
+    write_record(run.folder / "architecture.json", architecture)
+    raw, decoded = export(fold(*trained), device, dataset.classes, run.folder)
     graph, report, scores = read_onnx(raw), profile(raw, device), evaluate(decoded, dataset)
-    pixels = letterbox(read_image(dataset.splits["train"][0].image), run.settings.input_size).pixels
+    pixels = letterbox(read_image(dataset.splits["train"][0].image), architecture.input_size).pixels
 
-    failures = budgets.overruns(budgets.simulate(graph)) + output_mismatches(raw, network, statistics, pixels)
+    failures = budgets.overruns(budgets.simulate(graph)) + output_mismatches(raw, *trained, pixels)
     if not report.deployable:
         failures.append(f"{device.name}'s compiler would refuse it; `hwnas profile {raw}` says why")
     failures += [f"{finding.node}: {finding.message}" for finding in report.findings if finding.rule == "cpu-fallback"]
+    if run.settings.on_chip and report.offchip_kib:
+        failures.append(f"{report.offchip_kib:.0f} KiB of activations leave the chip")
     warnings = [f"the latency is extrapolated: {why}" for why in outside_range(device, simulate(graph, device))]
     by_table = None if budgets.table is None else table_latency(graph, device, budgets.table)
     return Result(
@@ -42,9 +47,13 @@ def deliver(run: Run, network: Supernet, statistics: Statistics, budgets: Budget
         latency_ms=report.latency_ms,
         latency_low_ms=report.latency_low_ms,
         latency_high_ms=report.latency_high_ms,
-        predicted_latency_ms=float(cost_model(network.graph, device).discrete(np.zeros(0, np.int32)).latency_ms),
+        predicted_latency_ms=float(
+            cost_model(trained.network.graph, device).discrete(np.zeros(0, np.int32)).latency_ms
+        ),
         table_latency_ms=None if by_table is None else by_table.latency_ms,
         table_share=None if by_table is None else by_table.table_share,
+        corrected_latency_ms=None if budgets.correction == 1 else report.latency_ms * budgets.correction,
+        host_ms=None if report.host is None else report.host.decode_ms + report.host.nms_ms,
         peak_memory_kib=report.peak_memory_kib,
         weights_kib=report.weights_kib,
         macs=report.macs,
@@ -52,5 +61,6 @@ def deliver(run: Run, network: Supernet, statistics: Statistics, budgets: Budget
         map50_95=scores.map50_95,
         synthetic=dataset.synthetic,
         classes=dataset.classes,
+        input_size=architecture.input_size,
         settings=run.settings,
     )

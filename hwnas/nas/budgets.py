@@ -1,117 +1,119 @@
-"""The limits that a network must keep on a device, and the two ways of costing it against them."""
+"""The limits that a network must keep on a device."""
 
+import math
 import tempfile
-from collections.abc import Callable
 from dataclasses import dataclass
+from enum import IntEnum
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
+from hardware.errors import InputError
 from hardware.schema import Device
 from hwnas.deploy.export import write_onnx
-from latency.differentiable import Cost, CostModel, cost_model
-from latency.graph.choices import Option
+from hwnas.profiling.host import host_cost
+from hwnas.runs.settings import Settings
 from latency.graph.ir import Graph
 from latency.graph.onnx_reader import read_onnx
 from latency.simulator import simulate
-from latency.tables import LatencyTable, table_latency
+from latency.tables import LatencyTable, read_table, table_latency
+
+
+class Source(IntEnum):
+    """What the cost models give, in the order in which they give it."""
+
+    LATENCY = 0
+    MEMORY = 1
+    WEIGHTS = 2
+    TABLE_LATENCY = 3
 
 
 class Measure(NamedTuple):
+    """A cost and its limit. The cost is `source` times `factor`, plus the host's decoding and NMS if `with_host`."""
+
     name: str
     unit: str
-    flag: str
-
-
-MEASURES = (
-    Measure("latency", "ms", "--max-latency-ms"),
-    Measure("peak memory", "KiB", "--max-memory-kib"),
-    Measure("weights", "KiB", "--max-weights-kib"),
-    Measure("latency by the table", "ms", "--max-latency-ms"),
-)
-"""The entries of every vector of costs or limits. The last is there only with a latency table."""
+    remedy: str
+    source: Source
+    limit: float
+    factor: float = 1.0
+    with_host: bool = False
 
 
 @dataclass(frozen=True)
 class Budgets:
-    device: Device
-    latency_ms: float | None = None
-    memory_kib: float | None = None
-    weights_kib: float | None = None
-    table: LatencyTable | None = None
+    """Vectors of costs have an entry for each of `measures`. The first is always a latency."""
 
-    @property
-    def measures(self) -> tuple[Measure, ...]:
-        return MEASURES[:3] if self.table is None else MEASURES
+    device: Device
+    measures: tuple[Measure, ...]
+    table: LatencyTable | None = None
+    correction: float = 1.0
+
+    @classmethod
+    def of(cls, settings: Settings, device: Device, correction: float = 1.0) -> Self:
+        """`correction` is a measured latency over its simulated one."""
+        name, factor = "latency" if correction == 1 else "corrected latency", correction
+        if settings.worst_case:
+            if device.calibration is None:
+                raise InputError(
+                    f"{device.name} is uncalibrated, so it has no worst case. Run `hwnas calibrate` first."
+                )
+            name, factor = f"worst-case {name}", factor * device.calibration.interval[1]
+        table = None if settings.latency_table is None else read_table(settings.latency_table)
+        latency = Measure(
+            name, "ms", "Raise --max-latency-ms", Source.LATENCY, settings.max_latency_ms or math.inf, factor
+        )
+        measures = [
+            latency,
+            Measure("peak memory", "KiB", "Raise --max-memory-kib", Source.MEMORY, settings.max_memory_kib or math.inf),
+            Measure("weights", "KiB", "Raise --max-weights-kib", Source.WEIGHTS, settings.max_weights_kib or math.inf),
+        ]
+        if settings.min_fps:
+            frame_ms = 1000 / settings.min_fps
+            measures.append(Measure("frame time", "ms", "Lower --min-fps", Source.LATENCY, frame_ms, factor, True))
+        if settings.on_chip:
+            capacity = max(device.values["onchip_kib"], 1e-3)
+            measures.append(Measure("memory on chip", "KiB", "Leave out --on-chip", Source.MEMORY, capacity))
+        if table is not None:
+            times = [latency._replace(name="latency"), *(measure for measure in measures if measure.with_host)]
+            measures += [
+                t._replace(name=f"{t.name} by the table", source=Source.TABLE_LATENCY, factor=1) for t in times
+            ]
+        return cls(device, tuple(measures), table, correction)
 
     @property
     def limits(self) -> np.ndarray:
         """(measures,), infinite where there is no budget."""
-        limits = (self.latency_ms, self.memory_kib, self.weights_kib, self.latency_ms)[: len(self.measures)]
-        return np.array([np.inf if limit is None else limit for limit in limits])
+        return np.array([measure.limit for measure in self.measures])
 
-    def simulate(self, graph: Graph) -> np.ndarray:
-        """The costs of a graph that was read from a file, (measures,)."""
-        plan = simulate(graph, self.device)
-        by_table = [] if self.table is None else [table_latency(graph, self.device, self.table).latency_ms]
-        return np.array([plan.latency_ms, plan.peak_memory_kib, plan.weights_kib, *by_table])
+    def conversion(self, network: Graph) -> tuple[np.ndarray, np.ndarray]:
+        """The matrix (measures, sources) and the offset that give the measures of networks with this one's head."""
+        matrix = np.array([np.eye(len(Source))[measure.source] * measure.factor for measure in self.measures])
+        with_host = np.array([measure.with_host for measure in self.measures])
+        host = host_cost(network, self.device) if with_host.any() else None
+        return matrix, with_host * (0.0 if host is None else host.decode_ms + host.nms_ms)
+
+    def simulate(self, network: Graph) -> np.ndarray:
+        """The costs of a graph without choices, (measures,)."""
+        plan = simulate(network, self.device)
+        by_table = 0.0 if self.table is None else table_latency(network, self.device, self.table).latency_ms
+        matrix, offset = self.conversion(network)
+        return matrix @ [plan.latency_ms, plan.peak_memory_kib, plan.weights_kib, by_table] + offset
+
+    def judge(self, network: Graph) -> np.ndarray:
+        """`simulate`, on the network as it is read back from its exported file."""
+        with tempfile.TemporaryDirectory() as folder:
+            write_onnx(network, self.device, path := Path(folder) / "network.onnx")
+            return self.simulate(read_onnx(path))
+
+    def usage(self, costs: np.ndarray) -> float:
+        """The share that `costs` take of the tightest budget."""
+        return float((costs / self.limits).max())
 
     def overruns(self, costs: np.ndarray) -> list[str]:
         return [
-            f"{measure.name} is {cost:.4g} {measure.unit}, over the budget of {limit:g}"
-            for measure, cost, limit in zip(self.measures, costs, self.limits, strict=True)
-            if not cost <= limit
+            f"{measure.name} is {cost:.5g} {measure.unit}, over the budget of {measure.limit:.5g}"
+            for measure, cost in zip(self.measures, costs, strict=True)
+            if not cost <= measure.limit
         ]
-
-
-class SpaceCosts:
-    """Costs of the networks of one space. A network is the index of an option for each choice, (choices,)."""
-
-    def __init__(self, space: Graph, budgets: Budgets) -> None:
-        self.space, self.budgets = space, budgets
-        tables = [None] if budgets.table is None else [None, budgets.table]
-        models = [cost_model(space, budgets.device, table) for table in tables]
-        self.option_mask = np.asarray(models[0].option_mask, bool)
-
-        def vector(cost_of: Callable[[CostModel], Cost]) -> jax.Array:
-            return jnp.stack([*cost_of(models[0]), *(cost_of(model).latency_ms for model in models[1:])])
-
-        self._predict = jax.jit(jax.vmap(lambda network: vector(lambda model: model.discrete(network))))
-        self._gradient = jax.jit(jax.jacrev(lambda gates: vector(lambda model: model(gates))))
-        self._moves = np.argwhere(self.option_mask)
-
-    @property
-    def batch(self) -> int:
-        """How many networks `predict` costs for the price of one."""
-        return len(self._moves)
-
-    def predict(self, networks: np.ndarray) -> np.ndarray:
-        """By the differentiable model: (n, choices) to (n, measures), for n up to `batch`."""
-        padded = np.resize(networks, (self.batch, networks.shape[1])).astype(np.int32)
-        return np.asarray(self._predict(padded), np.float64)[: len(networks)]
-
-    def gradient(self, network: np.ndarray) -> np.ndarray:
-        """Of each cost for the gates that select `network`, (measures, choices, options)."""
-        return np.asarray(self._gradient(self.gates(network)), np.float64)
-
-    def neighbours(self, network: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Every network that differs in one choice or none, (n, choices), and their predicted costs."""
-        networks = np.tile(network, (self.batch, 1))
-        networks[np.arange(self.batch), self._moves[:, 0]] = self._moves[:, 1]
-        return networks, self.predict(networks)
-
-    def simulate(self, network: np.ndarray) -> np.ndarray:
-        """By the simulator reading the exported file, (measures,)."""
-        with tempfile.TemporaryDirectory() as folder:
-            path = Path(folder) / "candidate.onnx"
-            write_onnx(self.space.select(self.selection(network)), self.budgets.device, path)
-            return self.budgets.simulate(read_onnx(path))
-
-    def gates(self, network: np.ndarray) -> np.ndarray:
-        return np.eye(self.option_mask.shape[1], dtype=np.float32)[network]
-
-    def selection(self, network: np.ndarray) -> dict[str, Option]:
-        return {choice.name: choice.options[index] for choice, index in zip(self.space.choices, network, strict=True)}

@@ -1,28 +1,28 @@
 """Train the supernet, and with it the architecture parameters."""
 
 import math
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from hwnas.datasets import Sample
 from hwnas.datasets.loader import Augmentation, Loader
 from hwnas.nas import controller as control
-from hwnas.nas.budgets import SpaceCosts
 from hwnas.nas.controller import Controller
-from hwnas.nas.reach import corners
+from hwnas.nas.costs import SpaceCosts
+from hwnas.nas.trials import split_for_search
 from hwnas.runs.checkpoints import Checkpoints, diverged
 from hwnas.runs.progress import Progress
 from hwnas.runs.run import Run
 from hwnas.training import recipe
+from hwnas.training.fitting import loader_for
 from hwnas.training.steps import Learner, TrainState
+from latency.graph.ir import Graph
+from search_spaces.supernet.gates import one_hot
 from search_spaces.supernet.module import Supernet
 
 _WARM_UP_SHARE = 0.3
 _ARCHITECTURE_PERIOD = 3
-_HELD_OUT_SHARE = 0.15
-_FINAL_LEARNING_RATE_SHARE = 0.5
+_FINAL_LEARNING_RATE_SHARE = 0.3
 
 
 class SearchState(NamedTuple):
@@ -30,41 +30,46 @@ class SearchState(NamedTuple):
     controller: Controller
 
 
-def explore(run: Run, costs: SpaceCosts, steps: int) -> tuple[Supernet, np.ndarray]:
-    """The trained supernet, and each option's probability, (choices, options).
+def explore(
+    run: Run, costs: SpaceCosts, supernet: Supernet, steps: int, *, trained: bool
+) -> tuple[Supernet, np.ndarray]:
+    """The trained supernet, and the probability of each option of `costs.space`, (choices, options).
 
     Every step runs one sampled network. After a warm-up, every third step moves the architecture instead of the
-    weights, on a slice of the training split that the supernet does not learn from.
+    weights, on a slice of the training split that the supernet does not learn from. In a supernet that is already
+    `trained`, every step does.
     """
-    seed, mask = run.settings.seed, costs.option_mask
-    warm_up = int(_WARM_UP_SHARE * steps)
-    moves_architecture = (np.arange(steps) >= warm_up) & (np.arange(steps)[::-1] % _ARCHITECTURE_PERIOD == 0)
-    learner = Learner(recipe.new_detector(costs.space, seed), run.settings.batch_size)
-    checkpoints = Checkpoints(run.folder / "checkpoints" / "search")
+    mask, columns = costs.option_mask, _columns(costs, supernet.graph)
+    warm_up, period = (0, 1) if trained else (int(_WARM_UP_SHARE * steps), _ARCHITECTURE_PERIOD)
+    steers = (np.arange(steps) >= warm_up) & (np.arange(steps)[::-1] % period == 0)
+    learner, checkpoints = Learner(supernet, run.settings.batch_size), Checkpoints(run.folder, "search")
     start, state = checkpoints.restore(SearchState(learner.start(), control.start(mask, len(costs.budgets.measures))))
     training, controller = learner.place(state.training), state.controller
     weight_batches, architecture_batches = (
         loader.batches(int(turns[:start].sum()), int(turns.sum()), lambda _: Augmentation())
-        for loader, turns in zip(_loaders(run), (~moves_architecture, moves_architecture), strict=True)
+        for loader, turns in zip(_loaders(run, costs.space), (~steers, steers), strict=True)
     )
+    expected = None
     for step in range(start, steps):
-        random, p = np.random.default_rng((seed, step)), control.probabilities(controller, mask)
+        random, p = np.random.default_rng((run.settings.seed, step)), control.probabilities(controller, mask)
         networks = control.sample(p, random, costs.batch)
         # The largest options fade out over the warm-up. Else narrow ones would win by having been trained more.
-        network = np.where(random.random(len(p)) * warm_up > step, corners(costs)[1], networks[0])
-        batch = next(architecture_batches if moves_architecture[step] else weight_batches)
-        loss, for_weights, for_gates = learner.gradients(training.weights, costs.gates(network), batch)
+        network = np.where(random.random(len(p)) * warm_up > step, costs.largest, networks[0])
+        gates = one_hot(supernet.graph.choices, costs.selection(network))
+        batch = next(architecture_batches if steers[step] else weight_batches)
+        loss, for_weights, for_gates = learner.gradients(training.weights, gates, batch)
         if not math.isfinite(loss):
             raise diverged(step)
-        expected = costs.predict(networks).mean(0)
-        if moves_architecture[step]:
-            updates = int(moves_architecture.sum())
-            controller = steer(controller, costs, network, np.asarray(for_gates), expected, updates)
+        if steers[step] or expected is None:
+            expected = costs.predict(networks).mean(0)
+        if steers[step]:
+            gate_gradient = np.take_along_axis(np.asarray(for_gates), columns, 1)
+            controller = steer(controller, costs, network, gate_gradient, expected, int(steers.sum()))
         else:
             rate = recipe.learning_rate(step, steps, _FINAL_LEARNING_RATE_SHARE)
             training = learner.update(training, for_weights, step, rate)
         checkpoints.save_if_due(step + 1, steps, SearchState(training, controller))
-        run.on_progress(Progress("search", step + 1, steps, loss, float(expected[[0, *range(3, len(expected))]].max())))
+        run.on_progress(Progress("search", step + 1, steps, loss, float(expected[0])))
     return learner.network(training.average), control.probabilities(controller, mask)
 
 
@@ -83,19 +88,16 @@ def steer(
     return control.update(controller, p, gradient, cost_gradients, expected / limits, total_updates)
 
 
-def _loaders(run: Run) -> tuple[Loader, Loader]:
+def _columns(costs: SpaceCosts, supernet: Graph) -> np.ndarray:
+    """Where each option lies among the supernet's, which are more if it was trained for another device."""
+    columns = np.zeros(costs.option_mask.shape, int)
+    for row, (choice, whole) in enumerate(zip(costs.space.choices, supernet.choices, strict=True)):
+        columns[row, : len(choice.options)] = [whole.options.index(option) for option in choice.options]
+    return columns
+
+
+def _loaders(run: Run, space: Graph) -> tuple[Loader, Loader]:
     """For the weights and for the architecture, with batches of one shape so that they share a compiled step."""
-    settings = run.settings
-    first, second = (
-        Loader(samples, settings.input_size, settings.batch_size, settings.seed + 1)
-        for samples in split_for_search(run.dataset.splits["train"], settings.seed)
-    )
+    first, second = (loader_for(run, space, samples, run.settings.seed + 1) for samples in split_for_search(run))
     first.max_boxes = second.max_boxes = max(first.max_boxes, second.max_boxes)
     return first, second
-
-
-def split_for_search(samples: Sequence[Sample], seed: int) -> tuple[list[Sample], list[Sample]]:
-    """Images for the weights and images for the architecture. A lone image has to serve both."""
-    shuffled = [samples[index] for index in np.random.default_rng(seed).permutation(len(samples))]
-    held_out = math.ceil(_HELD_OUT_SHARE * len(samples))
-    return shuffled[held_out:] or shuffled, shuffled[:held_out]

@@ -2,25 +2,24 @@
 
 import numpy as np
 
-from hwnas.nas.budgets import SpaceCosts
-from hwnas.nas.reach import safest_network
+from hwnas.nas.costs import SpaceCosts
 
 _ATTEMPTS = 12
 _TINY = 1e-6
 
 
 def pick(costs: SpaceCosts, probabilities: np.ndarray) -> np.ndarray:
-    """A probable network that uses the budgets and keeps them.
+    """A probable network that uses the budgets and keeps them. The smallest network must be known to keep them.
 
     Moves are chosen on the differentiable model. Where the simulator then disagrees, the limits are tightened by
     that much and the choice is made again.
     """
     preference = np.log(np.maximum(probabilities, 1e-12))
-    safe, limits = safest_network(costs), costs.budgets.limits
+    safe, limits = 0 * costs.largest, costs.budgets.limits
     for _ in range(_ATTEMPTS):
         network = _shrink(costs, preference.argmax(1), preference, limits, safe)
         network = _grow(costs, _restore(costs, network, preference, limits), preference, limits)
-        room = costs.budgets.limits / costs.simulate(network)
+        room = costs.budgets.limits / costs.budgets.judge(costs.graph(network))
         if room.min() >= 1:
             return network
         limits = np.where(room < 1, costs.predict(network[None])[0] * room * 0.999, limits)

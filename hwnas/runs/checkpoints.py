@@ -18,8 +18,8 @@ State = TypeVar("State")
 class Checkpoints:
     """Keeps the latest state. Random numbers and batches follow from the step, so they need no storing."""
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, run_folder: Path, stage: str) -> None:
+        folder = self._folder = run_folder / "checkpoints" / stage.replace(" ", "-")
         options = ocp.CheckpointManagerOptions(
             max_to_keep=1, enable_async_checkpointing=False, cleanup_tmp_directories=True
         )
@@ -40,7 +40,7 @@ class Checkpoints:
 
     def save_if_due(self, step: int, steps: int, state: Any) -> None:
         """Save after a stage's last step, and otherwise every `PERIOD_S`."""
-        if step < steps and time.monotonic() - self._saved_at < PERIOD_S:
+        if (step < steps and time.monotonic() - self._saved_at < PERIOD_S) or step == self._manager.latest_step():
             return
         arrays = _by_name(state)
         if not all(np.isfinite(array).all() for array in arrays.values()):

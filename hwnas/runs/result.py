@@ -15,6 +15,8 @@ class Result(BaseModel):
         latency_low_ms, latency_high_ms: a 90% interval, or None where the device is not `calibrated`.
         predicted_latency_ms: what the differentiable model gives the same network.
         table_latency_ms, table_share: with a latency table, the latency by it, and the share that its rows supplied.
+        corrected_latency_ms: with a timing of an earlier winner, the latency scaled to agree with it.
+        host_ms: an estimate of decoding and NMS on the host, which `latency_ms` leaves out.
         unrepaired_latency_ms: of the search's most probable network, before it was fitted to the budgets.
         synthetic: the scores are on generated shapes, and say nothing about real data.
     """
@@ -33,7 +35,9 @@ class Result(BaseModel):
     predicted_latency_ms: float
     table_latency_ms: float | None = None
     table_share: float | None = None
+    corrected_latency_ms: float | None = None
     unrepaired_latency_ms: float | None = None
+    host_ms: float | None = None
     peak_memory_kib: float
     weights_kib: float
     macs: int
@@ -41,6 +45,7 @@ class Result(BaseModel):
     map50_95: float
     synthetic: bool
     classes: tuple[str, ...]
+    input_size: tuple[int, int]
     settings: Settings
 
     @property

@@ -12,7 +12,7 @@ from hwnas.datasets import Dataset, synthetic_dataset
 from hwnas.runs.files import read_record, write_record
 from hwnas.runs.progress import OnProgress
 from hwnas.runs.result import Result
-from hwnas.runs.settings import Settings
+from hwnas.runs.settings import Settings, total_steps
 
 _PRODUCTS = ("model.onnx", "model.npu.onnx", "architecture.json", "result.json", "checkpoints")
 
@@ -27,7 +27,7 @@ class Run:
 
     @property
     def steps(self) -> int:
-        return self.settings.steps(len(self.dataset.splits["train"]))
+        return total_steps(self.settings, self.dataset)
 
 
 def carry_out(

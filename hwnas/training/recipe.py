@@ -14,7 +14,7 @@ from hwnas.detection.head import describe_head
 from latency.graph.ir import Graph
 from search_spaces.supernet.module import Supernet
 
-PEAK_LEARNING_RATE = float(os.environ.get("LR", 0.004))
+PEAK_LEARNING_RATE = float(os.environ.get("LR", 0.03))
 _WEIGHT_DECAY = float(os.environ.get("WD", 0.05))
 _WARM_UP_SHARE = 0.05
 _PLAIN_SHARE = 0.15
@@ -27,7 +27,9 @@ def new_detector(graph: Graph, seed: int) -> Supernet:
     side = -0.5 * np.arange(head.box_bins) if head.box_bins > 1 else np.array([1.5])
     prior = np.full(head.classes, math.log(_OBJECTS_EXPECTED / head.classes / len(head.strides)))
     for index, name in enumerate(graph.outputs):
-        network.convs[name].bias.set_value(jax.device_put((prior if index % 2 else np.tile(side, 4)).astype("float32")))
+        network.layers[name].bias.set_value(
+            jax.device_put((prior if index % 2 else np.tile(side, 4)).astype("float32"))
+        )
     return network
 
 

@@ -83,11 +83,13 @@ class GraphBuilder:
         groups: int = 1,
         activation: str | Choice | None = None,
         normalized: bool = True,
+        branched: bool = False,
         name: str = "conv",
     ) -> Tensor:
         """A convolution with a bias, which trains with batch norm if `normalized`.
 
-        A sequence of `channels` makes one output of that many parts, for `split`.
+        A sequence of `channels` makes one output of that many parts, for `split` or for equal `groups`.
+        If `branched`, it trains as a RepVGG block, and costs the same.
         """
         if isinstance(channels, Sequence):
             channels = Channels(tuple(Segment(part) for part in channels))
@@ -95,7 +97,10 @@ class GraphBuilder:
         for segment in as_channels(channels).segments:
             _require_positive(name, channels=segment.size)
         _per_group(channels, groups, name)
-        y = self._conv(x, channels, _per_group(x.shape[1], groups, name), groups, kernel, stride, normalized, name)
+        attrs, size = _window(x, kernel, stride, name)
+        weight = (channels, _per_group(x.shape[1], groups, name), kernel, kernel)
+        y = self._weighted(name, "Conv", x, weight, (channels, *size), attrs | {"group": groups})
+        self._nodes[y.name] = replace(self._nodes[y.name], normalized=normalized or branched, branched=branched)
         return y if activation is None else self.activation(y, activation, name=f"{name}.act")
 
     def depthwise(
@@ -108,8 +113,18 @@ class GraphBuilder:
         name: str = "depthwise",
     ) -> Tensor:
         """A convolution with one filter for each channel."""
-        y = self._conv(x, x.shape[1], 1, x.shape[1], kernel, stride, True, name)
+        channels, (attrs, size) = x.shape[1], _window(x, kernel, stride, name)
+        y = self._weighted(
+            name, "Conv", x, (channels, 1, kernel, kernel), (channels, *size), attrs | {"group": channels}
+        )
         return y if activation is None else self.activation(y, activation, name=f"{name}.act")
+
+    def transposed_conv(self, x: Tensor, channels: int | Choice, name: str = "transposed") -> Tensor:
+        """Twice the height and width, by a 2x2 transposed convolution."""
+        _require_positive(name, channels=channels)
+        attrs = {"kernel_shape": (2, 2), "strides": (2, 2), "pads": (0, 0, 0, 0), "dilations": (1, 1), "group": 1}
+        size = (2 * side for side in _size(x))
+        return self._weighted(name, "ConvTranspose", x, (x.shape[1], channels, 2, 2), (channels, *size), attrs)
 
     def activation(self, x: Tensor, kind: str | Choice, name: str = "act") -> Tensor:
         """One of relu, relu6, leaky_relu, hardswish, silu and sigmoid, or a choice among them."""
@@ -187,24 +202,15 @@ class GraphBuilder:
         nodes, choices = tuple(self._nodes.values()), tuple(self._choices.values())
         return Graph(nodes, dict(self._tensors), tuple(self._inputs), names, choices)
 
-    def _conv(
-        self,
-        x: Tensor,
-        channels: Dim,
-        inputs_per_group: Dim,
-        groups: Dim,
-        kernel: int | Choice,
-        stride: int,
-        normalized: bool,
-        name: str,
+    def _weighted(
+        self, name: str, op: str, x: Tensor, weight: tuple[Dim, ...], output: tuple[Dim, ...], attrs: Mapping[str, Any]
     ) -> Tensor:
-        attrs, size = _window(x, kernel, stride, name)
-        full_name = self._free_name(name)
-        shapes = {"weight": (channels, inputs_per_group, kernel, kernel), "bias": (channels,)}
-        weights = [Tensor(f"{full_name}.{key}", s, constant=True, when=self._when) for key, s in shapes.items()]
-        (y,) = self._add(name, "Conv", [x, *weights], [(1, channels, *size)], attrs | {"group": groups})
-        self._tensors |= {weight.name: weight for weight in weights}
-        self._nodes[full_name] = replace(self._nodes[full_name], normalized=normalized)
+        """A node with a weight of the given shape and a bias. `output` is its channels, height and width."""
+        shapes = {f"{self._free_name(name)}.weight": weight, f"{self._free_name(name)}.bias": output[:1]}
+        constants = [Tensor(key, shape, constant=True, when=self._when) for key, shape in shapes.items()]
+        (y,) = self._add(name, op, [x, *constants], [(1, *output)], attrs)
+        self._tensors |= {constant.name: constant for constant in constants}
+        self._nodes[y.name] = replace(self._nodes[y.name], normalized=True)
         return y
 
     def _add(
@@ -260,6 +266,8 @@ def _per_group(channels: Dim, groups: int, name: str) -> Dim:
     if groups == 1:
         return channels
     segments = as_channels(channels).segments
+    if segments == (first := segments[: len(segments) // groups]) * groups:
+        return Channels(first)
     for size in (size for segment in segments for size in possible_values(segment.size)):
         if size % groups:
             raise InputError(f"{name}: {size} channels do not divide into {groups} groups. Use multiples of {groups}.")

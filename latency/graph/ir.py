@@ -48,6 +48,7 @@ class Node:
         attrs: may hold choices. One that resolves to None is dropped.
         domain: empty for ONNX's own operators.
         normalized: a convolution that trains with batch norm, which is folded into its weights at export.
+        branched: it also trains with 1x1 and identity branches beside it, as in RepVGG, which are folded too.
     """
 
     name: str
@@ -58,6 +59,7 @@ class Node:
     when: When = ()
     domain: str = ""
     normalized: bool = False
+    branched: bool = False
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Take one network out of a supernet, and fold its batch norm for export."""
+"""Take one network out of a supernet, and fold its batch norms and branches for export."""
 
 from dataclasses import replace
 
@@ -7,22 +7,27 @@ import numpy as np
 
 from latency.graph.choices import Dim, Selection, as_channels, holds, largest, resolve
 from latency.graph.ir import Graph
+from search_spaces.supernet.branches import BranchWeights, branches
 from search_spaces.supernet.module import Statistics, Supernet
-from search_spaces.supernet.operations import EPSILON
+from search_spaces.supernet.operations import EPSILON, Moments
 
 
 def extract(supernet: Supernet, selection: Selection) -> Supernet:
     """The plain network that `selection` picks, with a copy of the weights that it uses."""
-    network = Supernet(supernet.graph.select(selection))
-    for name, target in network.convs.items():
-        outputs, inputs, side, _ = supernet.graph.tensors[f"{name}.weight"].shape
-        kept, source = kept_channels(outputs, selection), supernet.convs[name]
-        taps = np.arange(resolve(side, selection)) + (largest(side) - resolve(side, selection)) // 2
-        window = np.ix_(taps, taps, kept_channels(inputs, selection), kept)
-        target.kernel.set_value(jax.device_put(np.asarray(source.kernel[...])[window]))
-        target.bias.set_value(jax.device_put(np.asarray(source.bias[...])[kept]))
-        if target.scale is not None:
-            target.scale.set_value(jax.device_put(np.asarray(source.scale[...])[kept]))
+    network, graph = Supernet(supernet.graph.select(selection)), supernet.graph
+    for branch in (branch for node in graph.nodes if holds(node.when, selection) for branch in branches(graph, node)):
+        source, target = supernet.layers[branch.name], network.layers[branch.name]
+        kept = kept_channels(branch.outputs, selection)
+        parts = {"bias": (kept,)} if source.scale is None else {"bias": (kept,), "scale": (kept,)}
+        if branch.inputs is not None:
+            side = resolve(branch.side, selection)
+            taps = np.arange(side) + (largest(branch.side) - side) // 2
+            parts["kernel"] = np.ix_(taps, taps, kept_channels(branch.inputs, selection), kept)  # type: ignore[assignment]
+        for key, index in parts.items():
+            getattr(target, key).set_value(jax.device_put(np.asarray(getattr(source, key)[...])[index]))
+    for name in set(network.layers) - set(supernet.layers):
+        # Widths that only happen to agree give a RepVGG block an identity branch, which must start silent.
+        network.layers[name].scale.set_value(0 * network.layers[name].scale[...])
     return network
 
 
@@ -38,14 +43,27 @@ def kept_channels(dim: Dim, selection: Selection) -> np.ndarray:
 
 
 def fold(network: Supernet, statistics: Statistics) -> Graph:
-    """A plain network's graph with its weights, in ONNX's layout, and batch norm folded into them."""
-    tensors = dict(network.graph.tensors)
-    for name, conv in network.convs.items():
-        kernel, bias = np.asarray(conv.kernel[...], np.float64), np.asarray(conv.bias[...], np.float64)
-        if conv.scale is not None:
-            mean, variance = (np.asarray(moment, np.float64) for moment in statistics[name])
-            gain = np.asarray(conv.scale[...]) / np.sqrt(variance + EPSILON)
-            kernel, bias = kernel * gain, bias - mean * gain
-        for key, value in {f"{name}.weight": kernel.transpose(3, 2, 0, 1), f"{name}.bias": bias}.items():
-            tensors[key] = replace(tensors[key], value=np.ascontiguousarray(value, np.float32))
-    return replace(network.graph, tensors=tensors)
+    """A plain network's graph with its weights, in ONNX's layout: one kernel and one bias for each convolution."""
+    graph, tensors = network.graph, dict(network.graph.tensors)
+    for node in graph.nodes:
+        if not (parts := branches(graph, node)):
+            continue
+        side = largest(parts[0].side)
+        folded = [_fold_branch(network.layers[part.name], statistics.get(part.name), side) for part in parts]
+        kernel, bias = (np.sum(values, axis=0) for values in zip(*folded, strict=True))
+        layout = (3, 2, 0, 1) if node.op == "Conv" else (2, 3, 0, 1)
+        for name, value in zip(node.inputs[1:], (kernel.transpose(layout), bias), strict=True):
+            tensors[name] = replace(tensors[name], value=np.ascontiguousarray(value, np.float32))
+    return replace(graph, tensors=tensors)
+
+
+def _fold_branch(layer: BranchWeights, moments: Moments | None, side: int) -> tuple[np.ndarray, np.ndarray]:
+    """The branch as a kernel, (side, side, inputs, outputs), and a bias."""
+    bias = np.asarray(layer.bias[...], np.float64)
+    kernel = np.eye(len(bias))[None, None] if layer.kernel is None else np.asarray(layer.kernel[...], np.float64)
+    margin = (side - len(kernel)) // 2
+    kernel = np.pad(kernel, [(margin, margin), (margin, margin), (0, 0), (0, 0)])
+    if layer.scale is None or moments is None:
+        return kernel, bias
+    gain = np.asarray(layer.scale[...]) / np.sqrt(np.asarray(moments.variance, np.float64) + EPSILON)
+    return kernel * gain, bias - np.asarray(moments.mean) * gain

@@ -1,6 +1,6 @@
 """The Flax module of a graph."""
 
-import math
+import functools
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any
@@ -10,26 +10,21 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
-from latency.graph.choices import Choice, largest, resolve
+from latency.graph.activations import ACTIVATIONS
+from latency.graph.choices import Choice, largest, possible_values, resolve
 from latency.graph.ir import Graph, Node
 from search_spaces.supernet import operations
+from search_spaces.supernet.branches import Branch, BranchWeights, branches
 from search_spaces.supernet.gates import Gates
 from search_spaces.supernet.operations import Elementwise, Moments
 
 Statistics = dict[str, Moments]
-"""Batch-norm moments, by the name of the convolution."""
+"""Batch-norm moments, by the name of the branch."""
 
-_ACTIVATION_OPS = {"Relu", "Clip", "LeakyRelu", "HardSwish", "Swish", "Sigmoid"}
+Activation = tuple[tuple[Elementwise, ...], Any]
+"""The function of each option, and their weights."""
 
-
-class ConvWeights(nnx.Module):
-    """`kernel` is (k, k, inputs / groups, outputs). With batch norm, `scale` and `bias` are its two vectors."""
-
-    def __init__(self, shape: tuple[int, ...], normalized: bool, random: np.random.Generator) -> None:
-        bound = 1 / math.sqrt(math.prod(shape[:3]))
-        self.kernel = nnx.Param(jax.device_put(random.uniform(-bound, bound, shape).astype(np.float32)))
-        self.bias = nnx.Param(jax.device_put(np.zeros(shape[3], np.float32)))
-        self.scale = nnx.Param(jax.device_put(np.ones(shape[3], np.float32))) if normalized else None
+_NO_ACTIVATION: Activation = ((), np.ones(1, np.float32))
 
 
 class _Static:
@@ -53,12 +48,13 @@ class Supernet(nnx.Module):
         # NumPy's generator, because JAX would compile a program for each distinct shape.
         random = np.random.default_rng(seed)
         self._static = _Static(graph)
-        convs = {}
-        for node in graph.nodes:
-            if node.op == "Conv":
-                outputs, inputs, *window = map(largest, graph.tensors[node.inputs[1]].shape)
-                convs[node.name] = ConvWeights((*window, inputs, outputs), node.normalized, random)
-        self.convs = nnx.Dict(convs)
+        self.layers = nnx.Dict(
+            {
+                branch.name: BranchWeights(branch, node.normalized, random)
+                for node in graph.nodes
+                for branch in branches(graph, node)
+            }
+        )
 
     @property
     def graph(self) -> Graph:
@@ -71,52 +67,51 @@ class Supernet(nnx.Module):
 
         Batch norm uses `statistics`, or without them the moments of this batch.
         """
-        values = self._run(images, Gates(self.graph.choices, gates), statistics)
-        return [values[name] for name in self.graph.outputs]
+        return self._run(images, Gates(self.graph.choices, gates), statistics)[0]
 
     def statistics(self, images: jax.Array, gates: jax.Array | None = None) -> Statistics:
         """The moments of one batch at each batch norm."""
-        values = self._run(images, Gates(self.graph.choices, gates), None)
-        return {
-            node.name: operations.moments(values[f"{node.name}:raw"]) for node in self.graph.nodes if node.normalized
-        }
+        _, convolved = self._run(images, Gates(self.graph.choices, gates), None)
+        return {name: operations.moments(x) for name, x in convolved.items() if self.layers[name].scale is not None}
 
-    def _run(self, images: jax.Array, gates: Gates, statistics: Statistics | None) -> dict[str, jax.Array]:
-        values = {self.graph.inputs[0]: images}
+    def _run(
+        self, images: jax.Array, gates: Gates, statistics: Statistics | None
+    ) -> tuple[list[jax.Array], dict[str, jax.Array]]:
+        """The outputs, and each branch's result before its batch norm."""
+        values, convolved = {self.graph.inputs[0]: images}, {}
         followers = _activation_after(self.graph)
         for node in self.graph.nodes:
             if node.outputs[0] in values:
                 continue
-            if node.op != "Conv":
+            if not (parts := branches(self.graph, node)):
                 outputs = self._apply(node, [values[name] for name in node.inputs], gates)
                 values |= zip(node.outputs, outputs, strict=True)
                 continue
-            follower = followers.get(node.name)
-            raw = values[f"{node.name}:raw"] = self._convolve(node, values[node.inputs[0]], gates)
-            values[(follower or node).outputs[0]] = self._finish(node, follower, raw, gates, statistics)
-        return values
+            follower = None if node.branched else followers.get(node.name)
+            activation = _NO_ACTIVATION if follower is None else _activation(follower, gates)
+            convolved |= {part.name: self._convolve(node, part, values[node.inputs[0]], gates) for part in parts}
+            finished = [self._finish(part.name, convolved[part.name], activation, statistics) for part in parts]
+            values[(follower or node).outputs[0]] = functools.reduce(jnp.add, finished)
+        return [values[name] for name in self.graph.outputs], convolved
 
-    def _convolve(self, node: Node, x: jax.Array, gates: Gates) -> jax.Array:
-        _, inputs, side, _ = self.graph.tensors[node.inputs[1]].shape
-        kernel = self.convs[node.name].kernel[...]
-        groups = x.shape[-1] // kernel.shape[2]
+    def _convolve(self, node: Node, branch: Branch, x: jax.Array, gates: Gates) -> jax.Array:
+        if branch.inputs is None:
+            return x
+        kernel = self.layers[branch.name].kernel[...]
         if self.graph.choices:
-            if groups > 1 and inputs != 1:
-                raise NotImplementedError(f"{node.name}: a supernet shares only dense and depthwise convolutions")
-            kernel = kernel * (gates.kernel_mask(side)[:, :, None] * gates.channel_mask(inputs))[..., None]
-        return operations.convolve(x, kernel, node.attrs["strides"][0], groups)
+            kernel = kernel * (gates.kernel_mask(branch.side)[..., None] * gates.channel_mask(branch.inputs))[..., None]
+        if node.op == "ConvTranspose":
+            return operations.convolve_transposed(x, kernel)
+        return operations.convolve(x, kernel, node.attrs["strides"][0], x.shape[-1] // kernel.shape[2])
 
-    def _finish(
-        self, node: Node, follower: Node | None, x: jax.Array, gates: Gates, statistics: Statistics | None
-    ) -> jax.Array:
-        """Bias or batch norm, then the activation that follows."""
-        conv = self.convs[node.name]
-        functions, weights = _activations(follower, gates)
-        if conv.scale is None:
-            return operations.activate(functions, x + conv.bias[...], weights)
+    def _finish(self, name: str, x: jax.Array, activation: Activation, statistics: Statistics | None) -> jax.Array:
+        """Bias or batch norm, then the activation."""
+        layer, (functions, weights) = self.layers[name], activation
+        if layer.scale is None:
+            return operations.activate(functions, x + layer.bias[...], weights)
         if statistics is None:
-            return operations.normalize_and_activate(functions, x, conv.scale[...], conv.bias[...], weights)
-        normalized = operations.normalize(x, statistics[node.name], conv.scale[...], conv.bias[...])
+            return operations.normalize_and_activate(functions, x, layer.scale[...], layer.bias[...], weights)
+        normalized = operations.normalize(x, statistics[name], layer.scale[...], layer.bias[...])
         return operations.activate(functions, normalized, weights)
 
     def _apply(self, node: Node, inputs: list[jax.Array], gates: Gates) -> list[jax.Array]:
@@ -135,27 +130,27 @@ class Supernet(nnx.Module):
             case "GlobalAveragePool":
                 return [x.mean((1, 2), keepdims=True)]
             case "MaxPool":
-                return [operations.max_pool(x, node.attrs["kernel_shape"][0], node.attrs["strides"][0])]
+                side, stride = node.attrs["kernel_shape"][0], node.attrs["strides"][0]
+                pooled = [operations.max_pool(x, option, stride) for option in possible_values(side)]
+                return [pooled[0] if len(pooled) == 1 else jnp.tensordot(gates.row(side), jnp.stack(pooled), 1)]
             case "Bypass":
                 present = gates.presence(self.graph.tensors[node.inputs[0]].when)
                 return [present * x + (1 - present) * inputs[1]]
-        functions, weights = _activations(node, gates)
+        functions, weights = _activation(node, gates)
         return [operations.activate(functions, x, weights)]
 
 
 def _activation_after(graph: Graph) -> Mapping[str, Node]:
     """For each tensor that only an activation reads, that activation."""
+    ops = {activation.op for activation in ACTIVATIONS.values()}
     readers = Counter([*(name for node in graph.nodes for name in node.inputs), *graph.outputs])
-    activations = (node for node in graph.nodes if isinstance(node.op, Choice) or node.op in _ACTIVATION_OPS)
+    activations = (node for node in graph.nodes if possible_values(node.op)[0] in ops)
     return {node.inputs[0]: node for node in activations if readers[node.inputs[0]] == 1}
 
 
-def _activations(node: Node | None, gates: Gates) -> tuple[tuple[Elementwise, ...], Any]:
-    """The function of each option of an activation node, and their weights."""
-    if node is None:
-        return (), jnp.ones(1)
+def _activation(node: Node, gates: Gates) -> Activation:
     if not isinstance(node.op, Choice):
-        return (operations.elementwise(node.op, dict(node.attrs)),), jnp.ones(1)
+        return (operations.elementwise(node.op, dict(node.attrs)),), _NO_ACTIVATION[1]
     functions = []
     for option, op in zip(node.op.options, node.op.values, strict=True):
         attrs = {key: resolve(value, {node.op.name: option}) for key, value in node.attrs.items()}

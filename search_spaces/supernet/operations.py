@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 EPSILON = 1e-3
 _BATCH_AXES = (0, 1, 2)
@@ -43,12 +44,23 @@ def activate(functions: tuple[Elementwise, ...], x: jax.Array, weights: jax.Arra
 def convolve(x: jax.Array, kernel: jax.Array, stride: int, groups: int) -> jax.Array:
     """A centred convolution; `kernel` is (k, k, inputs / groups, outputs)."""
     side = kernel.shape[0]
+    if groups > 1 and jax.default_backend() == "cpu":
+        # XLA's grouped convolutions are ten times slower on a CPU than either of these.
+        if groups == kernel.shape[3] == x.shape[3]:
+            return _shifted_products(x, kernel, stride)
+        kernel, groups = _block_diagonal(kernel, groups), 1
     if side == stride == groups == 1:
         return (x.reshape(-1, x.shape[-1]) @ kernel[0, 0]).reshape(*x.shape[:-1], -1)
     padding, layout = [(side // 2, side // 2)] * 2, ("NHWC", "HWIO", "NHWC")
     return jax.lax.conv_general_dilated(
         x, kernel, (stride, stride), padding, dimension_numbers=layout, feature_group_count=groups
     )
+
+
+def convolve_transposed(x: jax.Array, kernel: jax.Array) -> jax.Array:
+    """Each pixel becomes 2x2 pixels; `kernel` is (2, 2, inputs, outputs)."""
+    batch, height, width, _ = x.shape
+    return jnp.einsum("bhwi,yxio->bhywxo", x, kernel).reshape(batch, 2 * height, 2 * width, -1)
 
 
 def max_pool(x: jax.Array, side: int, stride: int) -> jax.Array:
@@ -106,6 +118,23 @@ def _backward(functions: tuple[Elementwise, ...], saved: tuple[Any, ...], dy: ja
 
 
 normalize_and_activate.defvjp(_forward, _backward)
+
+
+def _shifted_products(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
+    side, (_, height, width, _) = len(kernel), x.shape
+    padded = jnp.pad(x, [(0, 0), (side // 2, side // 2), (side // 2, side // 2), (0, 0)])
+    taps = [
+        padded[:, row : row + height : stride, column : column + width : stride] * kernel[row, column, 0]
+        for row in range(side)
+        for column in range(side)
+    ]
+    return functools.reduce(jnp.add, taps)
+
+
+def _block_diagonal(kernel: jax.Array, groups: int) -> jax.Array:
+    inputs, outputs = kernel.shape[2] * groups, kernel.shape[3]
+    same_group = np.arange(inputs)[:, None] * groups // inputs == np.arange(outputs) * groups // outputs
+    return jnp.tile(kernel, (1, 1, groups, 1)) * same_group
 
 
 def _sigmoid(x: jax.Array) -> jax.Array:

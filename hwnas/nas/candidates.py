@@ -1,0 +1,110 @@
+"""The supernets that a search may train, and what each can reach, found before any training."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from hardware.errors import InputError
+from hwnas.nas.budgets import Budgets, Measure
+from latency.graph.choices import Choice, Selection
+from latency.graph.ir import Graph
+from latency.graph.size import Size
+from search_spaces.architecture import Architecture
+from search_spaces.layout import Layout
+from search_spaces.spaces import Space, corner, layouts, supernet_graph
+
+_BISECTIONS = 8
+
+
+class Candidate(NamedTuple):
+    """One layout at one input size, with the simulated costs of its smallest and largest network, (measures,)."""
+
+    layout: Layout
+    size: Size
+    classes: int
+    graph: Graph
+    least: np.ndarray
+    most: np.ndarray
+
+    def architecture(self, selection: Selection) -> Architecture:
+        return Architecture.selected(selection, self.layout, self.size, self.classes)
+
+
+class Range(NamedTuple):
+    measure: Measure
+    low: float
+    high: float
+
+
+def candidate(graph: Graph, layout: Layout, size: Size, classes: int, budgets: Budgets) -> Candidate:
+    least, most = (budgets.simulate(graph.select(corner(graph, end))) for end in (0, -1))
+    return Candidate(layout, size, classes, graph, least, most)
+
+
+def candidates_of(space: Space, sizes: Sequence[Size], classes: int, budgets: Budgets) -> list[Candidate]:
+    return [
+        candidate(supernet_graph(space, budgets.device, layout, size, classes), layout, size, classes, budgets)
+        for size in sizes
+        for layout in layouts(space, budgets.device, size, classes)
+    ]
+
+
+def reachable_ranges(candidates: Sequence[Candidate], budgets: Budgets) -> list[Range]:
+    """Each measure on its own, from the smallest networks to the largest."""
+    low, high = np.min([c.least for c in candidates], 0), np.max([c.most for c in candidates], 0)
+    return [Range(*values) for values in zip(budgets.measures, low.tolist(), high.tolist(), strict=True)]
+
+
+def within_budgets(candidates: Sequence[Candidate], budgets: Budgets, space: str) -> list[Candidate]:
+    """Those with a network that meets all budgets together. It is an error if there is none."""
+    if feasible := [c for c in candidates if budgets.usage(c.least) <= 1]:
+        return feasible
+    place, other_remedies = (
+        f"No network of {space} on {budgets.device.name}",
+        "or use a smaller --input-size or --space",
+    )
+    for measure, low, high in reachable_ranges(candidates, budgets):
+        if measure.limit < low:
+            raise InputError(
+                f"{place} keeps {measure.name} to {measure.limit:.5g} {measure.unit}: it ranges from {low:.5g} to "
+                f"{high:.5g}. {measure.remedy}, {other_remedies}."
+            )
+    nearest = min((c.least for c in candidates), key=budgets.usage)
+    raise InputError(
+        f"{place} meets these budgets together. In the nearest, {'; '.join(budgets.overruns(nearest))}. "
+        f"Loosen that, {other_remedies}."
+    )
+
+
+def member_at_budget(candidate: Candidate, budgets: Budgets, random: np.random.Generator | None = None) -> Selection:
+    """A network that just keeps the budgets: all its choices at about one level, or with `random` at any."""
+    choices = candidate.graph.choices
+    offsets = np.linspace(0.75, 1, len(choices)) if random is None else random.random(len(choices))
+    spread = 0.25 if random is None else 1.0
+
+    def at(level: float) -> Selection:
+        shares = np.clip(level * (1 + spread) - (1 - offsets), 0, 1)
+        return {c.name: _option(c, share, random is None) for c, share in zip(choices, shares, strict=True)}
+
+    level = highest_level(lambda level: budgets.usage(budgets.simulate(candidate.graph.select(at(level)))) <= 1)
+    return corner(candidate.graph, 0) if level is None else at(level)
+
+
+def highest_level(fits: Callable[[float], bool]) -> float | None:
+    """About the highest level from 0 to 1 that `fits`, by bisection, or None."""
+    best, low, high = None, 0.0, 1.0
+    for _ in range(_BISECTIONS):
+        middle = (low + high) / 2
+        if fits(middle):
+            best = low = middle
+        else:
+            high = middle
+    return best
+
+
+def _option(choice: Choice, share: float, plain: bool) -> int | str:
+    """The option that lies `share` of the way along. A `plain` network keeps the first activation."""
+    if plain and isinstance(choice.options[0], str):
+        return choice.options[0]
+    return choice.options[min(int(share * len(choice.options)), len(choice.options) - 1)]

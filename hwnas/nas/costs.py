@@ -1,0 +1,64 @@
+"""The budgets' view of one supernet, through the differentiable model."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from hwnas.nas.budgets import Budgets
+from latency.differentiable import Cost, CostModel, cost_model
+from latency.graph.choices import Selection
+from latency.graph.ir import Graph
+from search_spaces.spaces import corner
+
+
+class SpaceCosts:
+    """Costs of the networks of a graph with choices. A network is the index of an option for each, (choices,)."""
+
+    def __init__(self, space: Graph, budgets: Budgets) -> None:
+        self.space, self.budgets = space, budgets
+        self._model = cost_model(space, budgets.device)
+        by_table = None if budgets.table is None else cost_model(space, budgets.device, budgets.table)
+        self.option_mask = self._model.option_mask
+        self._matrix, self._offset = budgets.conversion(space.select(corner(space, 0)))
+        self._moves = np.argwhere(self.option_mask)
+
+        def sources(cost_of: Callable[[CostModel], Cost]) -> jax.Array:
+            return jnp.stack([*cost_of(self._model), 0.0 if by_table is None else cost_of(by_table).latency_ms])
+
+        self._predict = jax.jit(jax.vmap(lambda network: sources(lambda model: model.discrete(network))))
+        self._gradient = jax.jit(jax.jacrev(lambda gates: sources(lambda model: model(gates))))
+
+    @property
+    def batch(self) -> int:
+        """How many networks `predict` costs for the price of one."""
+        return len(self._moves)
+
+    @property
+    def largest(self) -> np.ndarray:
+        return self.option_mask.sum(1) - 1
+
+    def predict(self, networks: np.ndarray) -> np.ndarray:
+        """(n, choices) to (n, measures), for n up to `batch`."""
+        padded = np.resize(networks, (self.batch, networks.shape[1])).astype(np.int32)
+        return np.asarray(self._predict(padded))[: len(networks)] @ self._matrix.T + self._offset
+
+    def gradient(self, network: np.ndarray) -> np.ndarray:
+        """Of each cost for the gates that select `network`, (measures, choices, options)."""
+        return np.tensordot(self._matrix, self._gradient(self.gates(network)), 1)
+
+    def neighbours(self, network: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Every network that differs in one choice or none, (n, choices), and their predicted costs."""
+        networks = np.tile(network, (self.batch, 1))
+        networks[np.arange(self.batch), self._moves[:, 0]] = self._moves[:, 1]
+        return networks, self.predict(networks)
+
+    def gates(self, network: np.ndarray) -> np.ndarray:
+        return np.eye(self.option_mask.shape[1], dtype=np.float32)[network]
+
+    def selection(self, network: np.ndarray) -> Selection:
+        return self._model.selection(network)
+
+    def graph(self, network: np.ndarray) -> Graph:
+        return self.space.select(self.selection(network))

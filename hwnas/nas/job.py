@@ -1,0 +1,120 @@
+"""A search from its settings to its result: check the budgets, choose a network, fine-tune, export and verify."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from hardware.errors import InputError
+from hardware.schema import Device
+from hwnas.datasets import Dataset
+from hwnas.deploy.delivery import deliver
+from hwnas.nas.baselines import random_entrants, scaled_entrants
+from hwnas.nas.budgets import Budgets
+from hwnas.nas.candidates import Candidate, Range, candidate, candidates_of, reachable_ranges, within_budgets
+from hwnas.nas.stored import Parent
+from hwnas.nas.strategies import Gradient, Halving, Strategy
+from hwnas.runs.progress import OnProgress
+from hwnas.runs.result import Result
+from hwnas.runs.run import Run, carry_out
+from hwnas.runs.settings import Settings, default_size, digest, load_inputs, total_steps
+from hwnas.training.duration import seconds_to_train
+from hwnas.training.fitting import fit
+from search_spaces.spaces import SPACES, load_space
+
+_HEADROOM = 1.25
+"""A space suits the budgets if its largest network costs this much more, so that there is something to choose."""
+
+
+@dataclass(frozen=True)
+class Search:
+    """A search whose input has been checked, and whose budgets can be met. `source` names its networks in words."""
+
+    settings: Settings
+    dataset: Dataset
+    budgets: Budgets
+    source: str
+    ranges: list[Range]
+    strategy: Strategy
+
+    def estimate_seconds(self) -> float:
+        """The duration of the whole run on this machine."""
+        return seconds_to_train([(graph, steps * self.settings.batch_size) for graph, steps in self.strategy.stages])
+
+    def run(self, out: Path, on_progress: OnProgress | None = None) -> Result:
+        return carry_out(self._work, out, self.settings, self.dataset, self.budgets.device, on_progress)
+
+    def _work(self, run: Run) -> Result:
+        winner = self.strategy.choose(run)
+        result = deliver(run, winner.architecture, fit(run, winner.network, self.strategy.stages[-1][1]), self.budgets)
+        return result.model_copy(update={"unrepaired_latency_ms": winner.unrepaired_latency_ms})
+
+
+def prepare(settings: Settings) -> Search:
+    """Everything that comes before training."""
+    settings, dataset, device = load_inputs(settings)
+    parent = None if settings.supernet is None else _parent(settings, dataset)
+    budgets = Budgets.of(settings, device, _correction(settings, parent, device))
+    if math.isinf(budgets.limits.min()):
+        raise InputError("A search needs a budget. Give --max-latency-ms, --max-memory-kib or --max-weights-kib.")
+    if settings.latency_table is not None:
+        settings = settings.having({"latency_table": digest(Path(settings.latency_table).read_bytes())})
+
+    if parent is None:
+        space, candidates = _space(settings, dataset, budgets)
+        identity = space if space in SPACES else digest(load_space(space).model_dump_json(exclude_defaults=True))
+        settings, source = settings.having({"space": identity}, space=space), f"the {space} space"
+    else:
+        outline, source = parent.outline, f"the supernet of {parent.folder}"
+        candidates = [candidate(parent.graph_for(device), outline.layout, outline.input_size, outline.classes, budgets)]
+        settings = settings.having({"supernet": digest((parent.folder / "settings.json").read_bytes())})
+
+    feasible, steps = within_budgets(candidates, budgets, source), total_steps(settings, dataset)
+    strategy: Strategy
+    if settings.strategy == "random":
+        strategy = Halving(random_entrants(feasible, budgets, settings.seed), steps)
+    elif settings.strategy == "scaled":
+        sizes = list(dict.fromkeys(c.size for c in candidates))
+        strategy = Halving(scaled_entrants(sizes, len(dataset.classes), budgets), steps)
+    else:
+        strategy = Gradient.over(feasible, budgets, steps, parent)
+    return Search(settings, dataset, budgets, source, reachable_ranges(candidates, budgets), strategy)
+
+
+def _space(settings: Settings, dataset: Dataset, budgets: Budgets) -> tuple[str, Sequence[Candidate]]:
+    """The given space. Else the smallest that outgrows a budget, or the last before it that has a network that fits."""
+    suitable = None
+    for name in SPACES if settings.space is None else [settings.space]:
+        space = load_space(name)
+        sizes = [settings.input_size] if settings.input_size else space.input_sizes or [default_size(dataset)]
+        candidates = candidates_of(space, sizes, len(dataset.classes), budgets)
+        if suitable is None or any(budgets.usage(c.least) <= 1 for c in candidates):
+            suitable = name, candidates
+        if any(budgets.usage(c.most) >= _HEADROOM for c in candidates):
+            break
+    assert suitable is not None
+    return suitable
+
+
+def _parent(settings: Settings, dataset: Dataset) -> Parent:
+    parent = Parent.read(Path(str(settings.supernet)))
+    if settings.space is not None or settings.strategy != "gradient":
+        raise InputError("A supernet brings its own space and strategy. Leave out --space and --strategy.")
+    if settings.input_size not in (None, parent.outline.input_size):
+        height, width = parent.outline.input_size
+        raise InputError(f"The supernet in {parent.folder} takes {height}x{width} images. Leave out --input-size.")
+    if dataset.classes != parent.result.classes:
+        data = parent.result.settings.data
+        remedy = "Leave out --data." if data is None else f"Give --data {data}."
+        raise InputError(f"The supernet in {parent.folder} was trained on other classes. {remedy}")
+    return parent
+
+
+def _correction(settings: Settings, parent: Parent | None, device: Device) -> float:
+    if settings.measured_ms is None:
+        return 1.0
+    if parent is None or parent.result.device != device.name:
+        raise InputError(
+            f"--measured-ms is the timing of an earlier winner on {device.name}. Name its run with --supernet."
+        )
+    return settings.measured_ms / parent.result.latency_ms

@@ -1,0 +1,76 @@
+"""A run's trained supernet, from which networks for other budgets and devices are derived."""
+
+from pathlib import Path
+from typing import NamedTuple, Self
+
+from flax import nnx
+from pydantic import BaseModel
+
+from hardware.errors import InputError
+from hardware.schema import Device
+from hwnas.nas.candidates import Candidate
+from hwnas.runs.checkpoints import Checkpoints
+from hwnas.runs.files import read_record, write_record
+from hwnas.runs.result import Result
+from latency.graph.choices import Option
+from latency.graph.ir import Graph
+from latency.graph.size import Size
+from search_spaces.designer import Offer, Slot
+from search_spaces.layout import REFERENCES, Layout
+from search_spaces.spaces import allows
+from search_spaces.supernet.module import Supernet
+from search_spaces.yolo import yolo
+
+
+class Outline(BaseModel):
+    """`supernet.json`: the options of every choice, so that the weights outlive changes to their space."""
+
+    layout: Layout
+    input_size: Size
+    classes: int
+    options: dict[str, tuple[Option, ...]]
+
+    def graph(self, offer: Offer) -> Graph:
+        return yolo(offer, REFERENCES["yolov8n"], self.layout, self.input_size, self.classes)
+
+
+class Parent(NamedTuple):
+    """A finished run with a supernet."""
+
+    folder: Path
+    outline: Outline
+    result: Result
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        if not ((folder / "supernet.json").is_file() and (folder / "result.json").is_file()):
+            raise InputError(f"{folder} holds no trained supernet. Give --supernet a finished search that trained one.")
+        return cls(folder, read_record(folder / "supernet.json", Outline), read_record(folder / "result.json", Result))
+
+    def graph_for(self, device: Device) -> Graph:
+        """The supernet's graph without the options that `device` would pad or leave to its CPU."""
+
+        def offer(slot: Slot) -> tuple[Option, ...]:
+            stored = self.outline.options[slot.name]
+            if kept := tuple(option for option in stored if allows(device, slot.kind, option)):
+                return kept
+            raise InputError(
+                f"{slot.name} of the supernet in {self.folder} is one of {list(stored)}, and none suits {device.name}. "
+                f"Search without --supernet, or derive from a search for {device.name}."
+            )
+
+        return self.outline.graph(offer)
+
+    def supernet(self) -> Supernet:
+        definition, weights = nnx.split(Supernet(self.outline.graph(lambda slot: self.outline.options[slot.name])))
+        step, weights = Checkpoints(self.folder, "supernet").restore(nnx.to_pure_dict(weights))
+        if not step:
+            raise InputError(f"The supernet's weights are missing from {self.folder}/checkpoints. Restore that folder.")
+        return nnx.merge(definition, weights)
+
+
+def store(folder: Path, candidate: Candidate, supernet: Supernet) -> None:
+    options = {choice.name: choice.options for choice in candidate.graph.choices}
+    outline = Outline(layout=candidate.layout, input_size=candidate.size, classes=candidate.classes, options=options)
+    Checkpoints(folder, "supernet").save_if_due(1, 1, nnx.to_pure_dict(nnx.state(supernet)))
+    write_record(folder / "supernet.json", outline)

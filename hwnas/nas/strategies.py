@@ -1,0 +1,112 @@
+"""Ways to choose a network. Each spends part of a run's steps, and hands over weights to fine-tune."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from hwnas.nas.budgets import Budgets
+from hwnas.nas.candidates import Candidate
+from hwnas.nas.costs import SpaceCosts
+from hwnas.nas.exploration import explore
+from hwnas.nas.repair import pick
+from hwnas.nas.shortlist import shortlist
+from hwnas.nas.stored import Parent, store
+from hwnas.nas.trials import successive_halving
+from hwnas.runs.run import Run
+from hwnas.training.recipe import new_detector
+from latency.graph.ir import Graph
+from latency.simulator import simulate
+from search_spaces.architecture import Architecture
+from search_spaces.spaces import corner
+from search_spaces.supernet.extract import extract
+from search_spaces.supernet.module import Supernet
+
+_CHOOSING_SHARE = 0.35
+_TRIAL_SHARE = 0.15
+_DERIVING_SHARE = 0.15
+_MOST_TRIALS = 4
+_LEAST_TRIAL_STEPS = 60
+"""A shorter trial ranks by luck, and takes less time than compiling it."""
+
+Stage = tuple[Graph, int]
+"""A network like the one that a stage trains, and the stage's steps."""
+
+
+class Winner(NamedTuple):
+    """`unrepaired_latency_ms` is simulated, for the most probable network before it was fitted to the budgets."""
+
+    architecture: Architecture
+    network: Supernet
+    unrepaired_latency_ms: float | None = None
+
+
+class Strategy(Protocol):
+    @property
+    def stages(self) -> list[Stage]:
+        """The training to come. The last stage is the fine-tuning."""
+
+    def choose(self, run: Run) -> Winner: ...
+
+
+@dataclass(frozen=True)
+class Gradient:
+    """Trials pick a supernet, if there are several, and gradients pick a network in it."""
+
+    budgets: Budgets
+    finalists: list[tuple[Candidate, Architecture]]
+    trial_steps: int
+    search_steps: int
+    final_steps: int
+    parent: Parent | None
+
+    @classmethod
+    def over(cls, candidates: Sequence[Candidate], budgets: Budgets, steps: int, parent: Parent | None) -> "Gradient":
+        trials = min(_MOST_TRIALS, int(_TRIAL_SHARE * steps) // _LEAST_TRIAL_STEPS)
+        finalists = shortlist(candidates, budgets, max(1, trials))
+        trial_steps = int(_TRIAL_SHARE * steps) if len(finalists) > 1 else 0
+        search_steps = max(1, round((_DERIVING_SHARE if parent else _CHOOSING_SHARE) * (steps - trial_steps)))
+        return cls(budgets, finalists, trial_steps, search_steps, max(1, steps - trial_steps - search_steps), parent)
+
+    @property
+    def stages(self) -> list[Stage]:
+        (first, member), count = self.finalists[0], len(self.finalists)
+        trials = [(entrant.graph(), self.trial_steps // count) for _, entrant in self.finalists if self.trial_steps]
+        largest = first.graph.select(corner(first.graph, -1))
+        return [*trials, (largest, self.search_steps), (member.graph(), self.final_steps)]
+
+    def choose(self, run: Run) -> Winner:
+        candidates, members = zip(*self.finalists, strict=True)
+        candidate = candidates[successive_halving(run, members, self.trial_steps, 1)[0] if self.trial_steps else 0]
+        costs = SpaceCosts(candidate.graph, self.budgets)
+        supernet = self.parent.supernet() if self.parent else new_detector(candidate.graph, run.settings.seed)
+        supernet, probabilities = explore(run, costs, supernet, self.search_steps, trained=self.parent is not None)
+        if not self.parent:
+            store(run.folder, candidate, supernet)
+        selection = costs.selection(pick(costs, probabilities))
+        unrepaired = simulate(costs.graph(probabilities.argmax(1)), run.device).latency_ms
+        return Winner(candidate.architecture(selection), extract(supernet, selection), unrepaired)
+
+
+@dataclass(frozen=True)
+class Halving:
+    """The best of some given networks, by successive halving."""
+
+    entrants: Sequence[Architecture]
+    steps: int
+
+    @property
+    def rounds(self) -> int:
+        return (len(self.entrants) - 1).bit_length()
+
+    @property
+    def trial_steps(self) -> int:
+        return round(_CHOOSING_SHARE * self.steps) if self.rounds else 0
+
+    @property
+    def stages(self) -> list[Stage]:
+        trials = [(entrant.graph(), self.trial_steps // len(self.entrants)) for entrant in self.entrants if self.rounds]
+        return [*trials, (self.entrants[0].graph(), max(1, self.steps - self.trial_steps))]
+
+    def choose(self, run: Run) -> Winner:
+        index, network = successive_halving(run, self.entrants, self.trial_steps, self.rounds)
+        return Winner(self.entrants[index], network)

@@ -1,0 +1,50 @@
+"""Compare networks by short training, scored on a slice of the training split."""
+
+import math
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from hwnas.datasets import Sample
+from hwnas.deploy.export import export
+from hwnas.inference import score
+from hwnas.inference.detector import Detector
+from hwnas.runs.run import Run
+from hwnas.training.fitting import Trained, fit
+from hwnas.training.recipe import new_detector
+from search_spaces.architecture import Architecture
+from search_spaces.supernet.extract import fold
+from search_spaces.supernet.module import Supernet
+
+_HELD_OUT_SHARE = 0.15
+_MOST_SCORED = 500
+
+
+def split_for_search(run: Run) -> tuple[list[Sample], list[Sample]]:
+    """Images for the weights, and images for choosing the architecture. A lone image has to serve both."""
+    samples = run.dataset.splits["train"]
+    shuffled = [samples[index] for index in np.random.default_rng(run.settings.seed).permutation(len(samples))]
+    held_out = math.ceil(_HELD_OUT_SHARE * len(samples))
+    return shuffled[held_out:] or shuffled, shuffled[:held_out]
+
+
+def successive_halving(run: Run, entrants: Sequence[Architecture], steps: int, rounds: int) -> tuple[int, Supernet]:
+    """The best entrant's index and its network. Each round shares out equal `steps`, and the worse half leaves."""
+    for_weights, held_out = split_for_search(run)
+    networks = {index: new_detector(entrant.graph(), run.settings.seed) for index, entrant in enumerate(entrants)}
+    for number in range(1, rounds + 1):
+        share, scores = max(1, steps // (rounds * len(networks))), {}
+        for index, network in networks.items():
+            trained = fit(run, network, share, f"trial {number}.{index + 1}", for_weights)
+            networks[index], scores[index] = trained.network, _map50_95(run, trained, held_out[:_MOST_SCORED])
+        kept = 1 if number == rounds else -(-len(networks) // 2)
+        networks = {index: networks[index] for index in sorted(scores, key=lambda index: -scores[index])[:kept]}
+    return next(iter(networks.items()))
+
+
+def _map50_95(run: Run, trained: Trained, samples: Sequence[Sample]) -> float:
+    with tempfile.TemporaryDirectory() as folder:
+        detector = Detector(export(fold(*trained), run.device, run.dataset.classes, Path(folder))[1])
+    return score(detector, detector.size, detector.names, samples, run.dataset.classes).map50_95

@@ -1,0 +1,75 @@
+"""What all networks of one supernet have in common."""
+
+from typing import Annotated, Literal, NamedTuple
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+
+from hardware.errors import suggest
+from search_spaces.blocks import BLOCKS
+
+DFL_BINS = 16
+STRIDE_SETS = ((8, 16, 32), (8, 16), (16, 32), (8,), (16,), (32,))
+
+
+def _known_block(name: str) -> str:
+    if name not in BLOCKS:
+        raise ValueError(f"there is no block {name!r}. {suggest(name, BLOCKS)} Load one of your own with --blocks")
+    return name
+
+
+def _known_strides(strides: tuple[int, ...]) -> tuple[int, ...]:
+    if strides not in STRIDE_SETS:
+        raise ValueError(f"a head cannot have the strides {list(strides)}. Use neighbours among 8, 16 and 32, in order")
+    return strides
+
+
+BlockName = Annotated[str, AfterValidator(_known_block)]
+Strides = Annotated[tuple[int, ...], AfterValidator(_known_strides)]
+Neck = Literal["pan", "fpn", "fpn_transposed"]
+BoxBins = Annotated[int, Field(ge=1, le=64)]
+
+
+class Layout(BaseModel):
+    """By default, YOLOv8's.
+
+    Attributes:
+        neck: a concatenating path-aggregation network, or an additive pyramid that upsamples by nearest neighbour
+            or by transposed convolution.
+        pool_kernel: of the pyramid pooling; two 3x3 pools do the work of each 5x5 one.
+        strides: of the head's feature maps.
+        box_bins: values for each side of a box: 16 for a distribution (DFL), 1 for a plain distance.
+    """
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    block: BlockName = "c2f"
+    neck: Neck = "pan"
+    pool_kernel: Literal[3, 5] = 5
+    strides: Strides = (8, 16, 32)
+    box_bins: BoxBins = DFL_BINS
+
+    def __str__(self) -> str:
+        boxes = (
+            "" if self.box_bins == DFL_BINS else ", direct boxes" if self.box_bins == 1 else f", {self.box_bins} bins"
+        )
+        return f"{self.block}, {self.neck}, strides {'/'.join(map(str, self.strides))}{boxes}"
+
+
+class Scale(NamedTuple):
+    """The stock network's channels at strides 2 to 32, and units in each backbone stage and in each neck block."""
+
+    widths: tuple[int, int, int, int, int]
+    stage_depths: tuple[int, int, int, int]
+    neck_depth: int
+
+    def width_at(self, stride: int) -> int:
+        return self.widths[stride.bit_length() - 2]
+
+
+REFERENCES = {
+    "yolov8n": Scale((16, 32, 64, 128, 256), (1, 2, 2, 1), 1),
+    "yolov8s": Scale((32, 64, 128, 256, 512), (1, 2, 2, 1), 1),
+    "yolov8m": Scale((48, 96, 192, 384, 576), (2, 4, 4, 2), 2),
+    "yolov8l": Scale((64, 128, 256, 512, 512), (3, 6, 6, 3), 3),
+    "yolov8x": Scale((80, 160, 320, 640, 640), (3, 6, 6, 3), 3),
+}

@@ -1,0 +1,122 @@
+"""A YOLO-style detector: a backbone, a neck and an anchor-free head."""
+
+import math
+
+from hardware.errors import InputError
+from latency.graph.choices import Choice
+from latency.graph.ir import Graph, Tensor
+from latency.graph.size import Size
+from search_spaces.blocks import BLOCKS
+from search_spaces.designer import Designer, Offer
+from search_spaces.layout import DFL_BINS, Layout, Scale
+
+Pyramid = dict[int, Tensor]
+"""Feature maps by their stride."""
+
+SIZE_STEP = 32
+
+
+def yolo(offer: Offer, scale: Scale, layout: Layout, size: Size, classes: int) -> Graph:
+    """A graph whose outputs are, for each stride in turn, 4 * `box_bins` box values and `classes` logits a pixel."""
+    if any(side % SIZE_STEP for side in size):
+        nearest = "x".join(str(SIZE_STEP * max(1, math.floor(side / SIZE_STEP + 0.5))) for side in size)
+        raise InputError(f"The input size {size[0]}x{size[1]} is not a multiple of {SIZE_STEP}. Use {nearest}.")
+    g = Designer(offer)
+    x = g.input(3, *size)
+    with g.scope("backbone"):
+        features = _backbone(g, x, scale, layout)
+    with g.scope("neck"):
+        features = (_path_aggregation if layout.neck == "pan" else _additive_pyramid)(g, features, scale, layout)
+    with g.scope("head"):
+        return g.build(*_head(g, features, scale, layout, classes))
+
+
+def _backbone(g: Designer, x: Tensor, scale: Scale, layout: Layout) -> Pyramid:
+    """From the head's finest stride to its coarsest, but at least to 16 so that the pooling has something to see."""
+    with g.scope("stem"):
+        x = _downsample(g, x, scale.widths[0])
+    features, coarsest = {}, max(16, *layout.strides)
+    for stride, depth in zip((4, 8, 16, 32), scale.stage_depths, strict=True):
+        if stride <= coarsest:
+            with g.scope(f"down{stride}"):
+                x = _downsample(g, x, scale.width_at(stride))
+            with g.scope(f"stage{stride}"):
+                x = features[stride] = BLOCKS[layout.block](g, x, scale.width_at(stride), depth, True)
+    with g.scope("sppf"):
+        features[coarsest] = _pyramid_pooling(g, x, scale.width_at(coarsest), layout.pool_kernel)
+    return {stride: x for stride, x in features.items() if stride >= layout.strides[0]}
+
+
+def _downsample(g: Designer, x: Tensor, width: int) -> Tensor:
+    return g.conv(x, g.width(width), kernel=3, stride=2, activation=g.nonlinearity())
+
+
+def _pyramid_pooling(g: Designer, x: Tensor, width: int, kernel: int) -> Tensor:
+    """SPPF: pools in a row, tapped where they see 5, 9 and 13 pixels."""
+    activation, pools_per_tap = g.nonlinearity(), 4 // (kernel - 1)
+    pooled = [g.conv(x, g.width(width // 2, "half"), activation=activation, name="reduce")]
+    for index in range(1, 3 * pools_per_tap + 1):
+        pooled.append(g.max_pool(pooled[-1], kernel=kernel, name=f"pool{index}"))
+    return g.conv(g.concat(pooled[::pools_per_tap]), g.width(width), activation=activation, name="merge")
+
+
+def _path_aggregation(g: Designer, features: Pyramid, scale: Scale, layout: Layout) -> Pyramid:
+    """Join neighbouring strides from the coarsest to the finest, and back."""
+    features = dict(features)
+
+    def merge(stride: int, neighbour: Tensor) -> Tensor:
+        joined = g.concat([neighbour, features[stride]], "join")
+        return BLOCKS[layout.block](g, joined, scale.width_at(stride), scale.neck_depth, False)
+
+    for stride in sorted(features, reverse=True)[1:]:
+        with g.scope(f"top_down{stride}"):
+            features[stride] = merge(stride, g.upsample(features[2 * stride]))
+    for stride in layout.strides[1:]:
+        with g.scope(f"down{stride}"):
+            finer = _downsample(g, features[stride // 2], scale.width_at(stride // 2))
+        with g.scope(f"bottom_up{stride}"):
+            features[stride] = merge(stride, finer)
+    return features
+
+
+def _additive_pyramid(g: Designer, features: Pyramid, scale: Scale, layout: Layout) -> Pyramid:
+    """Bring each stride to one width, and add the coarser one to it. Nothing is concatenated."""
+    width, activation = g.width(scale.width_at(layout.strides[0])), g.nonlinearity()
+    merged: Pyramid = {}
+    for stride in sorted(features, reverse=True):
+        with g.scope(f"top_down{stride}"):
+            if 2 * stride not in merged:
+                merged[stride] = g.conv(features[stride], width, activation=activation, name="lateral")
+                continue
+            coarser = merged[2 * stride]
+            coarser = g.upsample(coarser) if layout.neck == "fpn" else g.transposed_conv(coarser, width)
+            total = g.add(g.conv(features[stride], width, activation=activation, name="lateral"), coarser)
+            merged[stride] = g.conv(total, width, kernel=g.kernel(), activation=activation, name="smooth")
+    return merged
+
+
+def _head(g: Designer, features: Pyramid, scale: Scale, layout: Layout, classes: int) -> list[Tensor]:
+    finest = scale.width_at(8)
+    branches = {
+        "box": (max(finest // 4, min(finest, 4 * DFL_BINS)), 4 * layout.box_bins),
+        "class": (max(finest, min(classes, 100)), classes),
+    }
+    outputs = []
+    for stride in layout.strides:
+        with g.scope(f"stride{stride}"):
+            activation = g.nonlinearity()
+            for name, (width, channels) in branches.items():
+                with g.scope(name):
+                    outputs.append(_head_branch(g, features[stride], width, channels, activation))
+    return outputs
+
+
+def _head_branch(g: Designer, x: Tensor, width: int, outputs: int, activation: Choice) -> Tensor:
+    """One or two convolutions, then `outputs` raw values for each pixel."""
+    channels, depth = g.width(width), g.depth(2)
+    x = g.conv(x, channels, kernel=g.kernel(), activation=activation, name="conv1")
+    for index in range(2, max(depth.values) + 1):
+        with g.only_if(depth.at_least(index)):
+            y = g.conv(x, channels, kernel=3, activation=activation, name=f"conv{index}")
+        x = g.bypass(y, x)
+    return g.conv(x, outputs, normalized=False, name="out")
