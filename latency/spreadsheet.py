@@ -109,6 +109,11 @@ def make_sheet(path: Path, columns: Sequence[str], records: Sequence[Record], de
     return Sheet(tuple(column for column in columns if column), tuple(rows))
 
 
+def as_text(name: str) -> str:
+    """`name` as a cell that no spreadsheet runs as a formula."""
+    return name if name[:1].isalnum() else f"'{name}"
+
+
 def _read_text(path: Path) -> str:
     if not path.is_file():
         raise InputError(f"There is no file {path}. Check the path.")

@@ -27,13 +27,13 @@ class Variant(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Catalogue:
-    """A row is a node that may begin a layer, a buffer is an output of a row, and an edge is a buffer that a row may read.
+    """A row is a node that may begin a layer, a buffer is a row's output, and an edge is a row that may read a buffer.
 
     Attributes:
         rows: leads each row to one of `variants`.
         buffers: (buffers, 2), the row that writes each and which of its outputs it is.
         edges: leads each edge to an entry of `is_read`.
-        edge_ends: (edges, 2), the row and the buffer.
+        edge_ends: (edges, 2), the row and the buffer, ordered by buffer and then by row.
     """
 
     variants: list[Variant]
@@ -73,7 +73,7 @@ def catalogue(graph: Graph, device: Device, precision: Precision) -> Catalogue:
     edges = {
         (row_of[reader], index): root
         for index, buffer in enumerate(buffers)
-        for reader, root in wiring.readers(*buffer).items()
+        for reader, root in sorted(wiring.readers(*buffer).items())
     }
     rows, variants = decisions.to_arrays([decisions.refine(wiring.groups[head], variant_diagram) for head in heads])
     edge_diagram, is_read = decisions.to_arrays(list(edges.values()))

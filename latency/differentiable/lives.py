@@ -1,8 +1,5 @@
 """Sums and maxima between buffers and rows, for lifetimes that are known only when the program runs."""
 
-from collections.abc import Iterable
-from typing import NamedTuple
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,80 +7,50 @@ import numpy as np
 from latency.differentiable.catalogue import Catalogue
 
 
-class Ragged(NamedTuple):
-    """Lists of indices, padded to one length."""
-
-    index: np.ndarray
-    valid: np.ndarray
-
-    @classmethod
-    def of(cls, count: int, pairs: Iterable[tuple[int, int]]) -> "Ragged":
-        """`count` lists, from (list, entry) pairs."""
-        lists: list[list[int]] = [[] for _ in range(count)]
-        for owner, entry in pairs:
-            lists[owner].append(entry)
-        lengths = np.array([len(entries) for entries in lists])
-        valid = np.arange(max(lengths.max(), 1)) < lengths[:, None]
-        index = np.zeros(valid.shape, np.int32)
-        index[valid] = [entry for entries in lists for entry in entries]
-        return cls(index, valid)
-
-    def take(self, values: jax.Array) -> jax.Array:
-        return jnp.where(self.valid, values[self.index], 0)
-
-
-class Links(NamedTuple):
-    """All that is known of lifetimes before any choice is made."""
-
-    first: np.ndarray
-    edge_row: np.ndarray
-    edge_buffer: np.ndarray
-    edges_of_buffer: Ragged
-    edges_of_row: Ragged
-    written_by_row: Ragged
-    maybe_live_at_row: Ragged
-
-    @classmethod
-    def of(cls, catalogue: Catalogue) -> "Links":
-        rows, first = len(catalogue.rows.roots), catalogue.buffers[:, 0]
-        edge_row, edge_buffer = catalogue.edge_ends.T
-        latest = first.copy()
-        np.maximum.at(latest, edge_buffer, edge_row)
-        spans = ((row, buffer) for buffer, start in enumerate(first) for row in range(start, latest[buffer] + 1))
-        return cls(
-            first,
-            edge_row,
-            edge_buffer,
-            edges_of_buffer=Ragged.of(len(first), ((buffer, edge) for edge, buffer in enumerate(edge_buffer))),
-            edges_of_row=Ragged.of(rows, ((row, edge) for edge, row in enumerate(edge_row))),
-            written_by_row=Ragged.of(rows, ((row, buffer) for buffer, row in enumerate(first))),
-            maybe_live_at_row=Ragged.of(rows, spans),
-        )
-
-
 class Lives:
-    """The lifetimes of one network's buffers. Absent buffers must have a size of zero."""
+    """The lifetimes of one network's buffers. Absent buffers must have a size of zero.
 
-    def __init__(self, links: Links, is_read: jax.Array) -> None:
-        self._links, self._is_read = links, is_read
-        self._rows = np.arange(len(links.edges_of_row.index))
-        self._last = jnp.maximum(links.edges_of_buffer.take(is_read * links.edge_row).max(axis=-1), links.first)
+    A buffer's edges cut its longest possible life into stretches, each of which ends at a row that may read it.
+    Sums are products with 0/1 matrices, which XLA runs ten times as fast as scatters or short reductions.
+    """
+
+    def __init__(self, catalogue: Catalogue, is_read: jax.Array) -> None:
+        self._first, self._rows = catalogue.buffers[:, 0], jnp.arange(len(catalogue.rows.roots))
+        self._row, self._buffer = catalogue.edge_ends.T
+        self._is_read = is_read
+        follows = np.diff(self._buffer, prepend=-1) == 0
+        self._after = np.where(follows, np.roll(self._row, 1), self._first[self._buffer])
+        row, buffer = jnp.asarray(self._row), jnp.asarray(self._buffer)
+        self._is_alive = _sum(is_read, (buffer[:, None] == buffer) & (row[:, None] >= row)) > 0
 
     def live(self, per_buffer: jax.Array) -> jax.Array:
         """For each row, the sum over the buffers that are alive while it runs."""
-        candidates = self._links.maybe_live_at_row
-        return (candidates.take(per_buffer) * (self._last[candidates.index] >= self._rows[:, None])).sum(axis=-1)
+        covers = (self._after[:, None] < self._rows) & (self._rows <= self._row[:, None])
+        return self.written(per_buffer) + _sum(self._is_alive * per_buffer[self._buffer], covers)
 
     def read(self, per_buffer: jax.Array) -> jax.Array:
-        return self._links.edges_of_row.take(self._is_read * per_buffer[self._links.edge_buffer]).sum(axis=-1)
+        return _sum(self._is_read * per_buffer[self._buffer], self._rows == self._row[:, None])
 
     def written(self, per_buffer: jax.Array) -> jax.Array:
-        return self._links.written_by_row.take(per_buffer).sum(axis=-1)
+        return _sum(per_buffer, self._rows == self._first[:, None])
 
     def at_birth(self, per_row: jax.Array) -> jax.Array:
-        return per_row[self._links.first]
+        return per_row[self._first]
 
     def peak(self, per_row: jax.Array) -> jax.Array:
         """For each buffer, the greatest value during its life."""
-        alive = (self._rows >= self._links.first[:, None]) & (self._rows <= self._last[:, None])
-        return jnp.where(alive, per_row, 0).max(axis=-1)
+        owns = jnp.arange(len(self._first)) == self._buffer[:, None]
+        length = 1 + _sum(self._is_alive * (self._row - self._after), owns).astype(jnp.int32)
+        # Level k holds the maxima of 2**k rows in a run, and two such runs cover any life.
+        _, runs = jax.lax.scan(_double, per_row, 1 << jnp.arange(len(self._rows).bit_length()))
+        level = 31 - jax.lax.clz(length)
+        return jnp.maximum(runs[level, self._first], runs[level, self._first + length - (1 << level)])
+
+
+def _double(maxima: jax.Array, length: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """From the maxima of runs of `length` rows to those of twice the length."""
+    return jnp.maximum(maxima, jnp.roll(maxima, -length)), maxima
+
+
+def _sum(values: jax.Array, belongs: jax.Array) -> jax.Array:
+    return jnp.matmul(values.astype(float), belongs.astype(float), precision="highest")

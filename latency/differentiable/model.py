@@ -11,6 +11,7 @@ from jax.typing import ArrayLike
 from hardware.errors import InputError, suggest
 from hardware.schema import Device
 from latency.costs.common import KIB, Constants
+from latency.differentiable.batching import chunked
 from latency.differentiable.catalogue import catalogue
 from latency.differentiable.relaxation import relax
 from latency.differentiable.twin import Twin
@@ -51,7 +52,9 @@ class CostModel:
         self._twin = Twin(layers, device)
         keys = [*(variant.key for variant in layers.variants), start_key(precision)]
         self._table_us = table.latencies_ms(keys, device) * 1e3 if table else None
-        self._discrete = jax.jit(self._costs)
+        costs = jax.jit(self._costs)
+        on_this_device = chunked(lambda indices: costs(indices, {}))
+        self._discrete = jax.jit(lambda indices, c: costs(indices, c) if c else on_this_device(indices))
         self._relaxed = jax.jit(relax(self._discrete, self.option_mask))
 
     def __call__(self, probabilities: ArrayLike, constants: Mapping[str, ArrayLike] | None = None) -> Cost:
@@ -98,7 +101,8 @@ class CostModel:
         # Whole KiB and the rest apart, since float32 counts bytes exactly only up to 16 MiB.
         whole_kib = jnp.floor(rows.weight_bytes / KIB)
         weights_kib = whole_kib.sum() + (rows.weight_bytes - whole_kib * KIB).sum() / KIB
-        costs = jnp.stack([(row_us.sum() + start_us) / 1e3, rows.memory_bytes.max() / KIB, weights_kib])
+        memory_kib = c["memory_slack"] * rows.memory_bytes.max() / KIB
+        costs = jnp.stack([(row_us.sum() + start_us) / 1e3, memory_kib, weights_kib])
         return jnp.where(jnp.all((indices >= 0) & (indices < self.option_mask.sum(axis=-1))), costs, jnp.nan)
 
 

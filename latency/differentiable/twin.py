@@ -13,7 +13,7 @@ from latency.costs.memory import kept_part, kept_whole
 from latency.costs.overlap import latency_us, prefetched_us
 from latency.differentiable.catalogue import Catalogue
 from latency.differentiable.decisions import Diagram
-from latency.differentiable.lives import Links, Lives
+from latency.differentiable.lives import Lives
 from latency.layers import Layer, Residence, stack
 
 
@@ -30,7 +30,7 @@ class Rows(NamedTuple):
 
 class Twin:
     def __init__(self, catalogue: Catalogue, device: Device) -> None:
-        self._catalogue, self._device, self._links = catalogue, device, Links.of(catalogue)
+        self._catalogue, self._device = catalogue, device
         self._layers = stack([variant.layer for variant in catalogue.variants])
         self._output_bytes = np.zeros((len(catalogue.variants), catalogue.buffers[:, 1].max() + 1))
         for sizes, variant in zip(self._output_bytes, catalogue.variants, strict=True):
@@ -41,7 +41,7 @@ class Twin:
         catalogue = self._catalogue
         variant = _walk(catalogue.rows, indices)
         layers = Layer(*(jnp.asarray(column)[variant] for column in self._layers))
-        lives = Lives(self._links, jnp.asarray(catalogue.is_read)[_walk(catalogue.edges, indices)])
+        lives = Lives(catalogue, jnp.asarray(catalogue.is_read)[_walk(catalogue.edges, indices)])
         size = jnp.asarray(self._output_bytes)[lives.at_birth(variant), catalogue.buffers[:, 1]]
         costs = layer_costs(jnp, self._device.machine, c, layers, self._residence(size, lives, c))
         prefetched = prefetched_us(jnp, costs)
@@ -63,7 +63,8 @@ class Twin:
 
 def _walk(diagram: Diagram, indices: jax.Array) -> jax.Array:
     """The leaf that each root leads to."""
-    choice, child, roots = jnp.asarray(diagram.choice), jnp.asarray(diagram.child), jnp.asarray(diagram.roots)
+    # Unsigned indices spare each gather its test for negative ones.
+    roots, choice, child, indices = (jnp.asarray(array).astype(jnp.uint32) for array in (*diagram[:3], indices))
     if not diagram.depth:
         return roots
     return jax.lax.fori_loop(0, diagram.depth, lambda _, node: child[node, indices[choice[node]]], roots)

@@ -9,7 +9,7 @@ from typing import Any
 
 from hardware.schema import Device
 from latency.differentiable.decisions import Decisions
-from latency.fusion import activations_read, is_alias, joins
+from latency.fusion import activations_read, is_alias, joins, same_side
 from latency.graph.choices import Selection, holds, largest, resolve
 from latency.graph.ir import Graph, Node
 from latency.tables.keys import INPUT, OUTPUT
@@ -120,7 +120,7 @@ class Wiring:
         fused = (
             joins(members, node, self._graph, self._device)
             and _is_single(self._reading_nodes(name, selection))
-            and len({self._decisions.read(self._units[member], selection) for member in (host[0], position)}) == 1
+            and same_side(*(self._decisions.read(self._units[member], selection) for member in (host[0], position)))
         )
         return (*host, position) if fused else (position,)
 

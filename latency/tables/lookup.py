@@ -37,12 +37,13 @@ class LatencyTable:
 
     def latencies_ms(self, keys: Sequence[Key | None], device: Device) -> np.ndarray:
         """For each key, the latency of the matching row that fills the most columns, or NaN. Later rows win ties."""
-        if all("device" in columns for columns in self.entries) and device.name not in self.devices:
+        name = device_cell(device.name)
+        if all("device" in columns for columns in self.entries) and name not in self.devices:
             raise InputError(
                 f"{self.path} is a table for {', '.join(self.devices)}, not for {device.name}. "
                 "Use that device, or delete the table's device column."
             )
-        return np.array([self._find({**key._asdict(), "device": device.name}) if key else np.nan for key in keys])
+        return np.array([self._find({**key._asdict(), "device": name}) if key else np.nan for key in keys])
 
     def _find(self, layer: Mapping[str, int | str]) -> float:
         matches = [
@@ -51,6 +52,11 @@ class LatencyTable:
             if (entry := entries.get(tuple(layer[column] for column in columns)))
         ]
         return max(matches)[-1] if matches else np.nan
+
+
+def device_cell(name: str) -> str:
+    """A device's name without what a spreadsheet or its user may change."""
+    return name.lstrip("'").lower()
 
 
 class TableLatency(NamedTuple):

@@ -12,7 +12,7 @@ from hardware.schema import PRECISION_BYTES
 from latency.graph.activations import ACTIVATIONS
 from latency.spreadsheet import Row, Sheet, make_sheet, read_spreadsheet
 from latency.tables.keys import ACTIVATION_NAMES, FORMAT_VERSION, INPUT, NONE, OUTPUT, START, Key
-from latency.tables.lookup import Cells, Columns, Entry, LatencyTable
+from latency.tables.lookup import Cells, Columns, Entry, LatencyTable, device_cell
 
 _REQUIRED = ("op", "latency_ms")
 _MATCHED = (*Key._fields, "device")
@@ -42,7 +42,9 @@ def read_table(path: str | Path) -> LatencyTable:
             raise row.error(f"line {earlier.line} gives the same layer another latency. Keep one of the two.")
     if not entries:
         raise InputError(f"{path} has no row with a latency. Fill in its latency_ms column.")
-    return LatencyTable(path, tuple(sorted({row.text("device") for row in sheet.rows} - {""})), dict(entries))
+    return LatencyTable(
+        path, tuple(sorted({device_cell(row.text("device")) for row in sheet.rows} - {""})), dict(entries)
+    )
 
 
 def is_parquet(path: Path) -> bool:
@@ -74,7 +76,7 @@ def _check_columns(path: Path, columns: Sequence[str]) -> None:
 
 def _cell(row: Row, column: str) -> int | str:
     if column == "device":
-        return row.text(column)
+        return device_cell(row.text(column))
     if Key.__annotations__[column] is int:
         value = row.number(column) or 0
         if value != int(value):

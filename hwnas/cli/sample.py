@@ -1,0 +1,37 @@
+"""`hwnas sample`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from hwnas.cli import options
+from hwnas.cli.console import stdout
+from hwnas.cli.text import printable
+
+
+def sample(
+    device: options.Device,
+    count: Annotated[int, typer.Option(min=1, help="How many networks. A dozen is enough to calibrate.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the graphs and samples.csv.")],
+    space: options.Space = None,
+    input_size: options.InputSize = None,
+    classes: Annotated[int, typer.Option(min=1, help="Classes that the detector tells apart.")] = 80,
+    seed: options.Seed = 0,
+) -> None:
+    """Write untrained networks, spread over a space's cost range, to time on a board.
+
+    Example: hwnas sample --device stm32n6 --input-size 192 --count 20 --out probes
+    """
+    from hwnas.costs import samples
+
+    result = samples.sample(
+        device, count=count, out=out, space=space, input_size=input_size, classes=classes, seed=seed
+    )
+    name = printable(result.device) + ("" if result.calibrated else " (uncalibrated)")
+    stdout.print(
+        f"Wrote {count} graph{'s' * (count > 1)} to {printable(out)}, "
+        f"predicted at {result.predicted_ms[0]:.3g} to {result.predicted_ms[-1]:.3g} ms on {name}.\n"
+        f"Time them on the board, fill in latency_ms in {printable(result.csv)}, and give it to hwnas calibrate.",
+        soft_wrap=True,
+    )

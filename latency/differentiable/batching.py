@@ -1,0 +1,34 @@
+"""Run a large `vmap` as a loop over small ones."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+
+# On a CPU the scratch arrays of a chunk stay in the cache. Those of a whole batch are mapped afresh at each call,
+# and the page faults then take twice as long as the arithmetic.
+_CPU_CHUNK = 128
+_ACCELERATOR_CHUNK = 16384
+
+
+def chunked(function: Callable[[jax.Array], jax.Array]) -> Callable[[jax.Array], jax.Array]:
+    """`function` of one vector, with bounded scratch memory under any number of `vmap`s. It has no reverse mode."""
+
+    @jax.custom_batching.custom_vmap
+    def of_batch(batch: jax.Array) -> jax.Array:
+        count, width = batch.shape
+        chunks = -(-count // (_CPU_CHUNK if jax.default_backend() == "cpu" else _ACCELERATOR_CHUNK))
+        if chunks <= 1:
+            return jax.vmap(function)(batch)
+        size = -(-count // chunks)
+        padded = jnp.pad(batch, ((0, chunks * size - count), (0, 0)))
+        results = jax.lax.map(jax.vmap(function), padded.reshape(chunks, size, width))
+        return results.reshape(chunks * size, -1)[:count]
+
+    @of_batch.def_vmap
+    def of_batches(outer: int, _: list[bool], batches: jax.Array) -> tuple[jax.Array, bool]:
+        _, inner, width = batches.shape
+        results = of_batch(batches.reshape(outer * inner, width))
+        return results.reshape(outer, inner, results.shape[-1]), True
+
+    return lambda vector: of_batch(vector[None])[0]
