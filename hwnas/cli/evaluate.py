@@ -1,7 +1,7 @@
 """`hwnas evaluate`."""
 
 import json
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -14,6 +14,18 @@ from hwnas.cli.text import printable, warn
 
 if TYPE_CHECKING:
     from hwnas.inference.evaluation import Evaluation
+    from hwnas.profiling import Profile
+
+_COST_KEYS = (
+    "device",
+    "precision",
+    "latency_ms",
+    "latency_low_ms",
+    "latency_high_ms",
+    "peak_memory_kib",
+    "weights_kib",
+    "deployable",
+)
 
 
 def evaluate(
@@ -21,6 +33,9 @@ def evaluate(
     data: Annotated[Path, typer.Option(metavar="PATH", help="A dataset's folder, or its yaml or json file.")],
     split: Annotated[
         str | None, typer.Option(metavar="NAME", help="train, val or test. Default: val, or all of a lone COCO file.")
+    ] = None,
+    device: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Add the simulated latency and memory on this device.")
     ] = None,
     as_json: Json = False,
 ) -> None:
@@ -30,13 +45,16 @@ def evaluate(
     """
     from hwnas.inference import evaluation
 
-    result = evaluation.evaluate(model, data, split=split)
+    result = evaluation.evaluate(model, data, split=split, device=device)
     if as_json:
-        print(json.dumps(asdict(result)))
+        scores = {key: value for key, value in asdict(replace(result, cost=None)).items() if key != "cost"}
+        print(json.dumps(scores | {key: getattr(result.cost, key) for key in _COST_KEYS if result.cost}))
     else:
         origin = "synthetic " if result.synthetic else ""
         stdout.print(f"Scored on {result.images} {origin}images ({result.split}).\n")
         stdout.print(_table(result))
+        if result.cost:
+            stdout.print(f"\n{_cost_text(result.cost)}", soft_wrap=True)
     warn(result.warnings)
 
 
@@ -48,3 +66,16 @@ def _table(result: "Evaluation") -> Table:
     boxes = sum(scores.boxes for scores in result.per_class.values())
     table.add_row("all", str(boxes), f"{result.map50:.3f}", f"{result.map50_95:.3f}", style="bold")
     return table
+
+
+def _cost_text(cost: "Profile") -> str:
+    bound = "at least " if cost.lower_bound else ""
+    interval = "uncalibrated"
+    if cost.latency_low_ms is not None and cost.latency_high_ms is not None:
+        interval = f"90% interval {cost.latency_low_ms:.2f} to {cost.latency_high_ms:.2f}"
+    verdict = "" if cost.deployable else " The vendor's tool would refuse this file; `hwnas profile` says why."
+    return (
+        f"Simulated on {printable(cost.device)} in {cost.precision}: {bound}{cost.latency_ms:.2f} ms ({interval}), "
+        f"{cost.peak_memory_kib:.0f} KiB peak memory, {cost.weights_kib:.0f} KiB of weights.\n"
+        f"This includes box decoding, which a run's model.npu.onnx and its budget leave out.{verdict}"
+    )

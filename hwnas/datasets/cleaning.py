@@ -39,7 +39,7 @@ def clean_split(source: Source, name: str) -> list[Sample]:
 def clean_boxes(rows: np.ndarray, width: int, height: int, flaws: Flaws, place: object) -> np.ndarray:
     """`rows` (N, 6) in pixels, clipped to the image and without empty or duplicate boxes, in their order."""
     boxes = rows[:, :4]
-    clipped = np.clip(boxes, 0, (width, height, width, height)).astype(np.float32)
+    clipped = np.minimum(np.maximum(boxes, 0), (width, height, width, height)).astype(np.float32)
     sized = (boxes[:, 2:] > boxes[:, :2]).all(1)
     inside = (clipped[:, 2:] > clipped[:, :2]).all(1)
     flaws.add(Flaw.EMPTY, place, np.count_nonzero(~sized))

@@ -8,7 +8,7 @@ from typing import Any
 
 from hardware.errors import InputError
 from hwnas.datasets.documents import read_json
-from hwnas.datasets.folders import exists, is_image, listing, locate, split_named, split_of
+from hwnas.datasets.folders import exists, is_image, locate, split_named, split_of, subfolders
 from hwnas.datasets.source import Entry, Flaw, Flaws, Kind, Row, Source, as_array, class_list, number, recorded_size
 
 Record = dict[str, Any]
@@ -171,7 +171,7 @@ def _image_folders(path: Path) -> list[Path]:
     split, folders = split_named([path.stem]), []
     for root in roots:
         for parent in (root, root / "images"):
-            twins = [twin for twin in listing(parent)[0] if split and split_named([twin.name]) == split]
+            twins = [twin for twin in subfolders(parent) if split and split_named([twin.name]) == split]
             twins.sort(key=lambda twin: not path.stem.endswith(twin.name))
             folders += [folder for twin in twins for folder in (twin, twin / "images")]
     folders += [root / name for root in roots for name in ("", "images", "data", "JPEGImages")]

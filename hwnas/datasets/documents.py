@@ -72,7 +72,8 @@ def _refuse_yaml_tricks(text: str, path: Path) -> None:
             cause = "Python tags"
         else:
             continue
-        raise InputError(f"{path}, line {event.start_mark.line + 1}: {cause} are refused. Write the values out.")
+        line = event.start_mark.line + 1 if event.start_mark else 1
+        raise InputError(f"{path}, line {line}: {cause} are refused. Write the values out.")
 
 
 def read_json(path: Path) -> Any:

@@ -27,19 +27,29 @@ def walk(folder: Path) -> list[Path]:
         current, above = pending.pop()
         real = current.resolve()
         if real not in above:
-            subfolders, found = listing(current)
+            inner, found = listing(current)
             files += found
-            pending += [(subfolder, above | {real}) for subfolder in reversed(subfolders)]
+            pending += [(subfolder, above | {real}) for subfolder in reversed(inner)]
     return files
 
 
 def listing(folder: Path) -> tuple[list[Path], list[Path]]:
-    """The folders and the files directly in `folder`, sorted, without hidden ones and macOS's archive litter."""
+    """The folders and the files directly in `folder`."""
+    folders, files = names_in(folder)
+    return [folder / name for name in folders], [folder / name for name in files]
+
+
+def subfolders(folder: Path) -> list[Path]:
+    return [folder / name for name in names_in(folder)[0]]
+
+
+def names_in(folder: Path) -> tuple[list[str], list[str]]:
+    """The names of the folders and of the files, sorted, without hidden ones and macOS's archive litter."""
     if not os.path.isdir(folder):  # noqa: PTH112 (see `exists`)
         return [], []
     with os.scandir(folder) as scan:
         found = sorted((item.name, item.is_dir()) for item in scan if not item.name.startswith((".", "__MACOSX")))
-    return [folder / name for name, inner in found if inner], [folder / name for name, inner in found if not inner]
+    return [name for name, inner in found if inner], [name for name, inner in found if not inner]
 
 
 def exists(path: Path) -> bool:

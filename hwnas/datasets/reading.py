@@ -51,21 +51,20 @@ def load_split(path: str | Path, name: str | None) -> Dataset:
 def split_for(name: str | None, available: Sequence[str]) -> str:
     """The split that a user means by `name`, such as `valid` for `val`."""
     split = "val" if name is None else split_named([name])
-    if split not in available:
+    if split is None or split not in available:
         raise InputError(f"The dataset has no split {name!r}. {suggest(name or '', dict.fromkeys(available))}")
     return split
 
 
 def _for_training(source: Source, path: str | Path) -> Dataset:
-    names = [name for name in SPLITS if name in source.splits]
-    if len(names) == 1:
-        splits = {"train": _usable(source, names[0], path)}
-    elif "train" in names:
-        splits = {name: _usable(source, name, path) for name in names if name != "test"}
-        if "test" in names:
-            splits["test"] = clean_split(source, "test")
-    else:
-        raise InputError(f"{path} has no training images. Add a `train` split.")
+    if "train" not in source.splits:
+        raise InputError(
+            f"{path} has no training images, only {' and '.join(source.splits)}. Add a `train` split, or pass a "
+            "COCO file itself to train on it."
+        )
+    splits = {name: _usable(source, name, path) for name in SPLITS if name in source.splits and name != "test"}
+    if "test" in source.splits:  # It is often published without its labels.
+        splits["test"] = clean_split(source, "test")
     _count_leaks(splits, source)
 
     notes = []

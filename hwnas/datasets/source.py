@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import Enum, IntEnum
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -50,7 +51,7 @@ class Flaws:
         self._counts: Counter[Flaw] = Counter()
         self._first: dict[Flaw, str] = {}
 
-    def add(self, flaw: Flaw, place: object, count: int = 1) -> None:
+    def add(self, flaw: Flaw, place: object, count: int | np.integer = 1) -> None:
         if count:
             self._counts[flaw] += int(count)
             self._first.setdefault(flaw, str(place))
@@ -91,11 +92,11 @@ def as_array(rows: Iterable[Row]) -> np.ndarray:
     return np.array(list(rows), np.float64).reshape(-1, 6)
 
 
-def number(value: object, place: str) -> float:
+def number(value: Any, place: str) -> float:
     """`value` as a coordinate or a class id."""
     try:
-        result = float(value) if isinstance(value, str | int | float) else math.nan
-    except (ValueError, OverflowError):
+        result = float(value)
+    except (TypeError, ValueError, OverflowError):
         result = math.nan
     if not abs(result) < MAX_COORDINATE:
         raise InputError(f"{place}: {value!r:.40} is not a usable number. Correct it, writing decimals with a point.")

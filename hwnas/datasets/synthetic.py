@@ -40,7 +40,7 @@ def _scene(rng: np.random.Generator) -> tuple[Image.Image, str]:
     image = Image.fromarray(ground.astype(np.uint8)).resize((SIDE_PX, SIDE_PX), Image.Resampling.BILINEAR)
     draw = ImageDraw.Draw(image)
     taken = np.zeros((SIDE_PX, SIDE_PX), bool)
-    lines = []
+    lines: list[str] = []
     for _ in range(rng.integers(2, 7)):
         label, side = int(rng.integers(len(CLASSES))), int(rng.integers(22, 52))
         x, y = rng.integers(0, SIDE_PX - side + 1, 2).tolist()

@@ -12,7 +12,7 @@ from hwnas.datasets.folders import exists, is_image, locate, split_named, split_
 from hwnas.datasets.source import MAX_CLASSES, Flaw, Flaws, Source, class_list
 from hwnas.datasets.yolo_labels import label_images
 
-_NOTHING = (None, [], "", "~", "null", "Null", "NULL", "None")
+_NOTHING: tuple[object, ...] = (None, [], "", "~", "null", "Null", "NULL", "None")
 _NAMES_FORM = "Write them as `names: [cat, dog]` or `names: {0: cat, 1: dog}`."
 
 

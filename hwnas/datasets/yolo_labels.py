@@ -1,13 +1,13 @@
 """YOLO label files: one text file for each image, and one object on each line."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
 import numpy as np
 
 from hardware.errors import InputError
 from hwnas.datasets.documents import read_lines
-from hwnas.datasets.folders import composed, is_image, listing
+from hwnas.datasets.folders import IMAGE_SUFFIXES, composed, names_in, subfolders
 from hwnas.datasets.source import Entry, Kind, Row, as_array, number
 
 # A fraction may overshoot the image; beyond this it is in other units.
@@ -25,14 +25,14 @@ def read_label_file(path: Path, index_of_id: Mapping[int, int]) -> np.ndarray:
 def _parse_row(words: list[str], index_of_id: Mapping[int, int], place: str) -> Row:
     if len(words) < 5 or len(words) % 2 == 0:
         raise InputError(f"{place}: {len(words)} values make neither a box nor a polygon. {_ROW_FORM}")
-    class_id, *values = (number(word, place) for word in words)
+    class_id, *values = [number(word, place) for word in words]
     if not class_id.is_integer() or int(class_id) not in index_of_id:
         raise InputError(
             f"{place}: class {words[0]} is not in the list of classes, which runs from {min(index_of_id)} to "
             f"{max(index_of_id)}. Correct the label, or add the class to the list."
         )
-    worst = max(values, key=lambda value: abs(value - 0.5))
-    if abs(worst - 0.5) > 0.5 + MAX_OVERSHOOT:
+    worst = min(values) if min(values) < -MAX_OVERSHOOT else max(values)
+    if not -MAX_OVERSHOOT <= worst <= 1 + MAX_OVERSHOOT:
         raise InputError(
             f"{place}: {worst:g} is not a fraction from 0 to 1. If these are pixels, divide them by the image's "
             "width and height."
@@ -69,9 +69,9 @@ def first_label_line(path: Path) -> int | None:
 
 def _label_files(image_folder: Path) -> dict[str, Path]:
     """The label files for a folder of images, by name. One that has no image is refused."""
-    stems = {composed(file.stem) for file in listing(image_folder)[1] if is_image(file)}
+    stems = _names_by_stem(image_folder, IMAGE_SUFFIXES).keys()
     for folder in _label_folders(image_folder):
-        texts = {composed(file.stem): file for file in listing(folder)[1] if file.suffix.lower() == ".txt"}
+        texts = {stem: folder / name for stem, name in _names_by_stem(folder, {".txt"}).items()}
         for stem, file in texts.items():
             if stem not in stems and (line := first_label_line(file)):
                 raise InputError(
@@ -83,11 +83,16 @@ def _label_files(image_folder: Path) -> dict[str, Path]:
     return {}
 
 
+def _names_by_stem(folder: Path, suffixes: Collection[str]) -> dict[str, str]:
+    parted = ((name, *name.rpartition(".")) for name in names_in(folder)[1])
+    return {composed(stem): name for name, stem, dot, suffix in parted if dot + suffix.lower() in suffixes}
+
+
 def _label_folders(image_folder: Path) -> list[Path]:
     """The same path with `labels` for its last `images`; failing that, the folder itself, or `labels` near it."""
     for folder in (image_folder, *image_folder.parents):
         if folder.name.lower() in ("images", "image", "imgs", "img", "jpegimages"):
-            twins = [twin for twin in listing(folder.parent)[0] if twin.name.lower() in ("labels", "label")]
+            twins = [twin for twin in subfolders(folder.parent) if twin.name.lower() in ("labels", "label")]
             return [*(twin / image_folder.relative_to(folder) for twin in twins), image_folder]
     beside = image_folder.parent / "labels"
     return [image_folder, image_folder / "labels", beside / image_folder.name, beside]

@@ -5,15 +5,20 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hardware.errors import InputError
+from hardware.load import DeviceLike
 from hwnas.datasets.dataset import Dataset
 from hwnas.datasets.reading import load_split, split_for
 from hwnas.inference.detector import Detector
 from hwnas.inference.scoring import ClassScores, score
+from hwnas.profiling import Profile, profile
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    """COCO scores from 0 to 1. `synthetic` marks scores on generated shapes, which say nothing about real data."""
+    """COCO scores from 0 to 1. `synthetic` marks scores on generated shapes, which say nothing about real data.
+
+    `cost` is the simulation of the same file on a device, if one was given.
+    """
 
     map50: float
     map50_95: float
@@ -22,14 +27,19 @@ class Evaluation:
     images: int
     synthetic: bool
     warnings: tuple[str, ...]
+    cost: Profile | None
 
 
-def evaluate(model: str | Path, data: str | Path | Dataset, *, split: str | None = None) -> Evaluation:
+def evaluate(
+    model: str | Path, data: str | Path | Dataset, *, split: str | None = None, device: DeviceLike | None = None
+) -> Evaluation:
     """Score an ONNX detector in the Ultralytics convention, matching classes by name.
 
-    `split` is `val` by default, but a lone COCO file is scored whole.
+    `split` is `val` by default, but a lone COCO file is scored whole. `device` adds the simulated cost of the whole
+    file, box decoding included. It does not change the scores, which come from ONNX Runtime on the CPU.
     """
     detector = Detector(model)
+    cost = None if device is None else profile(model, device, input_size=detector.size)
     if isinstance(data, Dataset):
         dataset, split = data, split_for(split, list(data.splits))
     else:
@@ -46,7 +56,9 @@ def evaluate(model: str | Path, data: str | Path | Dataset, *, split: str | None
     warnings = dataset.warnings
     if unknown := [name for name in scores.per_class if name not in detector.names]:
         warnings += (f"the model has no class named {_some(unknown)}, and scores zero there",)
-    return Evaluation(scores.map50, scores.map50_95, scores.per_class, split, len(samples), dataset.synthetic, warnings)
+    return Evaluation(
+        scores.map50, scores.map50_95, scores.per_class, split, len(samples), dataset.synthetic, warnings, cost
+    )
 
 
 def _some(names: Sequence[str]) -> str:

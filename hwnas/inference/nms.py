@@ -41,7 +41,8 @@ def _suppress_class(rectangles: np.ndarray, scores: np.ndarray, min_score: float
     count = 2 * limit
     while len(ranked):
         best = ranked[:count]
-        kept = best[np.asarray(cv2.dnn.NMSBoxes(rectangles[best], scores[best], 0.0, NMS_IOU), int)]  # type: ignore[arg-type]
+        survivors = cv2.dnn.NMSBoxes(rectangles[best].tolist(), scores[best].tolist(), 0.0, NMS_IOU)
+        kept = best[np.asarray(survivors, np.intp)]
         if len(kept) >= limit or count >= len(ranked):
             return kept[:limit]
         count *= 4

@@ -91,6 +91,20 @@ def test_one_split_is_read_by_any_of_its_names(twin):
         load_split(yaml, "test")
 
 
+def test_validation_images_alone_can_be_scored_but_not_trained_on(twin):
+    twin.yolo()
+    yaml = twin.yaml("train:\nval: images/val")
+    assert twin.scenes_of(load_split(yaml, None).splits["val"]) == twin.scenes["val"]
+    with pytest.raises(InputError, match="no training images, only val"):
+        load_dataset(yaml)
+
+
+def test_a_single_class_loads(twin):
+    twin.yolo(rewrite=lambda text: "".join(f"0{line[1:]}" for line in text.splitlines(keepends=True)))
+    summary = describe_dataset(twin.yaml(names="names: [pet]"))
+    assert summary.splits["train"].boxes_per_class == {"pet": 3}
+
+
 def test_an_archives_outer_folder_is_entered(twin):
     twin.yolo()
     twin.check(load_dataset(twin.root.parent))

@@ -9,6 +9,7 @@ from hardware.errors import InputError
 from hwnas.datasets import load_dataset
 from hwnas.inference import evaluate
 from hwnas.inference.detector import Detector
+from hwnas.profiling import profile
 
 CAT, DOG = (16, 32, 16, 16), (48, 24, 32, 16)
 PERFECT = [(*CAT, 0.9, 0), (*DOG, 0, 0.8)]
@@ -76,17 +77,19 @@ def test_what_is_no_model_is_refused(pets):
         Detector(pets / "classes.txt")
 
 
-def test_command_labels_synthetic_scores(write_model, pets, cli):
+def test_command_labels_synthetic_scores_and_simulated_costs(write_model, pets, cli):
     (pets / "data.yaml").write_text("synthetic: true\ntrain: train\nval: val\nnames: [cat, dog]\n")
-    done = cli("evaluate", write_model(PERFECT), "--data", pets)
+    done = cli("evaluate", write_model(PERFECT), "--data", pets, "--device", "stm32n6")
+    assert "Simulated on stm32n6" in done.stdout
     assert "1 synthetic images" in done.stdout
     assert ["all", "2", "1.000", "1.000"] in [line.split() for line in done.stdout.splitlines()]
 
 
-def test_command_agrees_with_the_independent_scorer(shared, cli):
+def test_command_agrees_with_the_independent_scorer_and_with_profile(shared, cli):
     model, labels, scorer = (
         shared / "datasets" / name for name in ("yolov8n-bccd-192.onnx", "bccd-unseen.json", "score.py")
     )
     theirs = json.loads(subprocess.check_output([sys.executable, scorer, model, labels]))
-    ours = json.loads(cli("evaluate", model, "--data", labels, "--json").stdout)
+    ours = json.loads(cli("evaluate", model, "--data", labels, "--device", "stm32n6", "--json").stdout)
     assert {key: ours[key] for key in theirs} == pytest.approx(theirs, abs=1e-3)
+    assert ours["latency_ms"] == pytest.approx(profile(model, "stm32n6").latency_ms)
