@@ -48,6 +48,8 @@ DEFINITIONS = {
     "accelerators": _count("Convolution accelerators that share a layer's input channels.", 1, STREAM),
     "pointwise_efficiency": Definition("As `mac_efficiency`, for 1x1 kernels.", 1, STREAM, 1e-6, 1),
     "pointwise_block": _count("Most filters that an accelerator holds for a 1x1 kernel.", 24, STREAM),
+    "uneven_slowdown": Definition("Cost of a pass that an awkward filter count adds, in passes.", 0, STREAM),
+    "ragged_slowdown": Definition("Extra time of a window over a partly filled input block, as a ratio.", 0, STREAM),
     "max_kernel": _count("Largest kernel side that runs in one epoch.", 6, STREAM),
     # Vector unit
     "vector_values_per_cycle": _positive("Values that one core's vector unit, or one stream, handles."),
@@ -66,7 +68,6 @@ DEFINITIONS = {
     "far_bank_slowdown": Definition("Extra stream time for tensors in the other banks, as a ratio.", 0, STREAM),
     "offchip_gb_per_s": _positive("Sustained bandwidth of DDR or external RAM."),
     "flash_gb_per_s": _positive("Sustained bandwidth of the flash that holds the weights.", None, STREAM),
-    "cache_kib": Definition("Cache before external RAM.", 0, STREAM),
     "tile_buffer_kib": _count("Buffer that one tile's input, weights and output must fit."),
     "prefetch_kib": Definition("Weights that can be loaded ahead of their layer.", 0),
     "overlap": _share("Share of the shorter of computing and transfers that hides behind the longer.", 1),

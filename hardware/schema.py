@@ -75,6 +75,7 @@ class Calibration(Section):
     Attributes:
         base: the device that the first fit started from.
         interval: measured over predicted latency lay between these for 90% of left-out timings.
+        spill_interval: the same for networks over the cliff into external memory, if enough were timed.
         ranges: the least and the greatest `latency_ms`, `macs`, `weights` and `layers` among the timings.
         digests: identify the timings, so that fitting them again does not start from their own answer.
     """
@@ -86,6 +87,7 @@ class Calibration(Section):
     cv_tau: float | None = None
     cv_coverage: float
     interval: tuple[PositiveFloat, PositiveFloat]
+    spill_interval: tuple[PositiveFloat, PositiveFloat] | None = None
     ranges: dict[Literal["latency_ms", "macs", "weights", "layers"], tuple[float, float]] = {}
     digests: str = ""
 

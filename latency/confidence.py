@@ -12,12 +12,18 @@ MARGIN = 1.25
 _WORDS = {"latency_ms": "latency in ms", "macs": "MAC count", "weights": "weight size in KiB", "layers": "layer count"}
 
 
-def interval_ms(device: Device, latency_ms: float) -> tuple[float, float] | None:
-    """The 90% interval around a simulated latency, or None on an uncalibrated device."""
-    if device.calibration is None:
+def interval_ms(device: Device, plan: Plan) -> tuple[float, float] | None:
+    """The 90% interval around a plan's latency, or None on an uncalibrated device."""
+    fit = device.calibration
+    if fit is None:
         return None
-    low, high = device.calibration.interval
-    return latency_ms * low, latency_ms * high
+    low, high = fit.spill_interval if fit.spill_interval and over_cliff(plan) else fit.interval
+    return plan.latency_ms * low, plan.latency_ms * high
+
+
+def over_cliff(plan: Plan) -> bool:
+    """Whether whole tensors leave the chip. Which ones do is the compiler's choice, so timings scatter more."""
+    return plan.device.spills == "whole" and plan.offchip_kib > 0
 
 
 def traits(plan: Plan) -> dict[str, float]:

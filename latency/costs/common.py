@@ -28,6 +28,7 @@ class Work(NamedTuple):
     weight_passes: Array = 1.0
     scratch_bytes: Array = 0.0
     scratch_offchip_bytes: Array = 0.0
+    scratch_traffic_bytes: Array = 0.0
 
 
 def ceil_div(xp: Namespace, a: Array, b: Array) -> Array:

@@ -45,7 +45,6 @@ def layer_costs(xp: Namespace, machine: str, c: Constants, layer: Layer, residen
     read = runs * (layer.in_values * xp.where(on_cpu, 1, work.read_passes) + layer.side_values) * layer.value_bytes
     written = runs * layer.out_values / layer.pooling * layer.value_bytes
     offchip = read * residence.read_offchip + written * residence.write_offchip
-    scratch_offchip = on_chip * work.scratch_offchip_bytes
     # A copy's constant is a table, such as an embedding, of which it reads only what it writes.
     fetched = (layer.kind != Kind.COPY) * layer.weight_bytes * xp.where(on_chip, work.weight_passes, 1)
     weights_gb_per_s = c["flash_gb_per_s" if machine == "stream" else "offchip_gb_per_s"]
@@ -53,14 +52,14 @@ def layer_costs(xp: Namespace, machine: str, c: Constants, layer: Layer, residen
         matrix_us=on_chip * work.matrix_cycles / c["clock_mhz"],
         vector_us=on_chip * work.vector_cycles / c["clock_mhz"],
         onchip_us=(read + written - offchip) / (c["onchip_gb_per_s"] * 1e3),
-        offchip_us=(offchip + 2 * scratch_offchip) / (c["offchip_gb_per_s"] * 1e3),
+        offchip_us=(offchip + on_chip * work.scratch_traffic_bytes) / (c["offchip_gb_per_s"] * 1e3),
         weights_us=fetched / (weights_gb_per_s * 1e3),
         host_us=on_cpu * _cpu_us(xp, c, layer) + _boundary_us(c, layer),
         overhead_us=on_chip * (work.starts * c["layer_us"] + tiling.count * c["tile_us"]),
         prefetch_us=(layer.kind != Kind.INPUT) * c["prefetch_kib"] * KIB / (weights_gb_per_s * 1e3),
         tiles=xp.where(on_chip, tiling.count, 1),
         scratch_bytes=on_chip * work.scratch_bytes,
-        scratch_offchip_bytes=scratch_offchip,
+        scratch_offchip_bytes=on_chip * work.scratch_offchip_bytes,
     )
 
 

@@ -1,39 +1,82 @@
-"""Epochs of chained units, through which tensors stream one value at a time."""
+"""Epochs of chained units, through which tensors stream one value at a time.
+
+An accelerator holds a block of filters, and the input streams past it once for each block. Up to `accelerators` of
+them share the input channels. However few the MACs, an epoch writes at most `vector_values_per_cycle`.
+"""
 
 from latency.costs.common import KIB, Constants, Namespace, Work, ceil_div, floor_div, is_conv, round_up, vector_steps
 from latency.costs.tiling import Tiling
 from latency.layers import Array, Kind, Layer, Residence
 
+WINDOW = 3
+"""An accelerator applies a 3x3 window in one step."""
 PARTIAL_SUM_BYTES = 2
+LARGEST_BLOCK = 24
 
 
 def work(xp: Namespace, c: Constants, layer: Layer, tiling: Tiling, residence: Residence) -> Work:
-    dense, depthwise = layer.kind == Kind.CONV, layer.kind == Kind.DEPTHWISE
-    pieces = xp.where(
-        dense & (xp.maximum(layer.kernel_height, layer.kernel_width) > c["max_kernel"]),
-        ceil_div(xp, layer.kernel_height, 3),
-        1,
-    )
-    pointwise = layer.taps == 1
-    block = xp.where(pointwise, c["pointwise_block"], c["output_block"])
-    passes = xp.where(dense, ceil_div(xp, layer.out_channels / layer.groups, block), 1)
-    chained = xp.minimum(c["accelerators"], ceil_div(xp, layer.in_channels / layer.groups, c["input_block"]))
-    rate = c["macs_per_cycle"] / c["accelerators"] * chained * layer.mac_rate
-    rate = rate * xp.where(pointwise, c["pointwise_efficiency"], c["mac_efficiency"])
-    padded = layer.macs * xp.where(pointwise, 1, passes * block * layer.groups / layer.out_channels * layer.stride)
-    matrix = xp.where(dense, padded / rate, depthwise * layer.macs / (c["macs_per_cycle"] / c["accelerators"]))
-    steps = vector_steps(xp, c, layer) + is_conv(layer) * xp.maximum(
-        pieces * layer.out_values, depthwise * layer.in_values
-    )
-    far = xp.clip(1 - c["fast_kib"] * KIB / xp.maximum(residence.onchip_bytes, 1), 0, 1)
-    piece_bytes = layer.out_values * PARTIAL_SUM_BYTES
-    held = (pieces > 1) * pieces
-    fitting = xp.clip(floor_div(xp, c["onchip_kib"] * KIB - residence.onchip_bytes, piece_bytes), 0, held)
+    dense = layer.kind == Kind.CONV
+    block = xp.where(layer.taps == 1, c["pointwise_block"], c["output_block"])
+    filters = layer.out_channels / layer.groups
+    passes = xp.where(dense, ceil_div(xp, filters, block), 1)
+    uneven = 1 + c["uneven_slowdown"] * _extra_passes(xp, filters, block, passes) * (layer.out_pixels > 1)
+    matrix = dense * passes * uneven * _pass_cycles(xp, c, layer, block)
+    matrix += (layer.kind == Kind.DEPTHWISE) * _depthwise_cycles(xp, layer)
+
+    # A large kernel is cut into strips, an epoch each, whose partial sums are added in the end.
+    too_large = dense & (xp.maximum(layer.kernel_height, layer.kernel_width) > c["max_kernel"])
+    epochs = xp.where(too_large, ceil_div(xp, layer.kernel_height, WINDOW), 1)
+    sums, sum_bytes = (epochs > 1) * epochs, layer.out_values * PARTIAL_SUM_BYTES
+    reserved = residence.onchip_bytes * c["memory_slack"]
+    spilled = sums - xp.clip(floor_div(xp, c["onchip_kib"] * KIB - reserved, sum_bytes), 0, sums)
+
+    steps = vector_steps(xp, c, layer) + is_conv(layer) * epochs * layer.out_values
+    slowdown = 1 + c["far_bank_slowdown"] * xp.maximum(1 - c["fast_kib"] * KIB / xp.maximum(reserved, 1), 0)
     return Work(
-        matrix_cycles=matrix,
-        vector_cycles=steps * layer.value_bytes / c["vector_values_per_cycle"] * (1 + far * c["far_bank_slowdown"]),
-        starts=pieces,
+        matrix_cycles=matrix * slowdown / layer.mac_rate,
+        vector_cycles=steps * layer.value_bytes * slowdown / c["vector_values_per_cycle"],
+        starts=epochs,
         read_passes=passes,
-        scratch_bytes=held * piece_bytes,
-        scratch_offchip_bytes=(held - fitting) * piece_bytes,
+        scratch_bytes=sums * sum_bytes,
+        scratch_offchip_bytes=spilled * sum_bytes,
+        # The sums stream side by side, so one that is written to external RAM and read back sets the pace of all.
+        scratch_traffic_bytes=(spilled > 0) * 2 * sum_bytes,
     )
+
+
+def _pass_cycles(xp: Namespace, c: Constants, layer: Layer, block: Array) -> Array:
+    """One pass of a dense convolution's input. A stride skips rows but not columns, and an image skips neither."""
+    inputs, pointwise = layer.in_channels / layer.groups, layer.taps == 1
+    image = layer.in_channels <= 4
+    pixels = layer.out_pixels * layer.stride * xp.where(pointwise | image, layer.stride, 1) * _padding(layer)
+    chained = xp.minimum(c["accelerators"], ceil_div(xp, inputs, c["input_block"]))
+    macs = block * xp.where(pointwise, 1, WINDOW**2 * _windows(xp, layer))
+    efficiency = xp.where(pointwise, c["pointwise_efficiency"], xp.where(image, 1, c["mac_efficiency"]))
+    rate = c["macs_per_cycle"] / c["accelerators"] * chained * efficiency
+    ragged = ~pointwise & (inputs > c["input_block"]) & (round_up(xp, inputs, c["input_block"]) != inputs)
+    return pixels * layer.in_channels * macs / rate * (1 + c["ragged_slowdown"] * ragged)
+
+
+def _depthwise_cycles(xp: Namespace, layer: Layer) -> Array:
+    """It runs on one accelerator as a dense convolution over blocks of channels, so it takes one input a cycle."""
+    return xp.maximum(layer.in_values, layer.out_values) * _padding(layer) * xp.sqrt(_windows(xp, layer))
+
+
+def _windows(xp: Namespace, layer: Layer) -> Array:
+    return ceil_div(xp, layer.kernel_height, WINDOW) * ceil_div(xp, layer.kernel_width, WINDOW)
+
+
+def _padding(layer: Layer) -> Array:
+    """Padding is streamed like pixels."""
+    return 1 + (layer.kernel_width - 1) / layer.in_width
+
+
+def _extra_passes(xp: Namespace, filters: Array, block: Array, passes: Array) -> Array:
+    """The compiler cuts filters into equal blocks only, so 58 go two at a time. It pads a prime number of them.
+
+    The result is a multiple of `passes`. Blocks of half the usual size cost nothing, as two accelerators take them.
+    """
+    even = 1
+    for size in range(2, LARGEST_BLOCK + 1):
+        even = xp.where((floor_div(xp, filters, size) * size == filters) & (size <= block), size, even)
+    return (even > 1) * xp.maximum(filters / even / passes - 2, 0)

@@ -50,12 +50,13 @@ class Plan:
 
     @property
     def peak_memory_kib(self) -> float:
-        """Activations and scratch, on and off chip, at their fullest moment."""
-        return self._peak_kib(self.buffers.size_bytes, self.costs.scratch_bytes)
+        """Activations and scratch, on and off chip, at their fullest moment, with the allocator's slack."""
+        return self._peak_kib(self.buffers.size_bytes, self.costs.scratch_bytes) * self.device.values["memory_slack"]
 
     @property
     def onchip_kib(self) -> float:
-        return self._peak_kib(self.kept_bytes, self.costs.scratch_bytes - self.costs.scratch_offchip_bytes)
+        reserved = self._peak_kib(self.kept_bytes, self.costs.scratch_bytes - self.costs.scratch_offchip_bytes)
+        return min(reserved * self.device.values["memory_slack"], self.device.values["onchip_kib"])
 
     @property
     def offchip_kib(self) -> float:
@@ -85,13 +86,7 @@ class Plan:
     @property
     def bounds(self) -> list[str]:
         """What limits each layer, from `BOUNDS`."""
-        costs, boundary = self.costs, self.layers.kind >= Kind.INPUT
-        times = (
-            *(costs.matrix_us, costs.vector_us, costs.onchip_us, costs.offchip_us),
-            *(costs.weights_us - self.prefetched_us, costs.host_us * ~boundary, costs.host_us * boundary),
-            costs.overhead_us + 1e-12,
-        )
-        return [BOUNDS[index] for index in np.argmax(times, axis=0)]
+        return bounds(self.layers, self.costs, self.prefetched_us)
 
     @property
     def end_ms(self) -> np.ndarray:
@@ -120,6 +115,16 @@ class Plan:
 
     def _peak_kib(self, size_bytes: np.ndarray, scratch_bytes: np.ndarray) -> float:
         return float((live_bytes(self.buffers, size_bytes, len(self.names)) + scratch_bytes).max() / KIB)
+
+
+def bounds(layers: Layer, costs: Costs, prefetched_us: np.ndarray) -> list[str]:
+    """The entry of `BOUNDS` that takes longest in each layer."""
+    boundary = layers.kind >= Kind.INPUT
+    times = (
+        *(costs.matrix_us, costs.vector_us, costs.onchip_us, costs.offchip_us, costs.weights_us - prefetched_us),
+        *(costs.host_us * ~boundary, costs.host_us * boundary, costs.overhead_us + 1e-12),
+    )
+    return [BOUNDS[index] for index in np.argmax(times, axis=0)]
 
 
 def simulate(graph: Graph, device: Device, precision: str | None = None) -> Plan:

@@ -1,0 +1,65 @@
+"""Read TOML files that users edit, with one clear message for each mistake."""
+
+import tomllib
+from pathlib import Path
+from typing import Any, TypeVar, get_args
+
+from pydantic import BaseModel, ValidationError
+
+from hardware.errors import InputError, suggest
+
+Model = TypeVar("Model", bound=BaseModel)
+
+
+def read_toml(path: Path, model: type[Model], format_version: int, hint: str) -> Model:
+    """A file as an instance of `model`. `hint` is a sentence that says where to find an example."""
+    return parse_toml(read_text(path), str(path), model, format_version, hint)
+
+
+def read_text(path: Path) -> str:
+    content = path.read_bytes()
+    try:
+        text = content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def parse_toml(text: str, origin: str, model: type[Model], format_version: int, hint: str) -> Model:
+    try:
+        data = tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{origin} is not valid TOML: {error}. {hint}") from None
+    version = data.get("format_version", format_version)
+    if isinstance(version, int) and version > format_version:
+        raise InputError(f"{origin} has format version {version}; this hwnas reads {format_version}. Upgrade hwnas.")
+    try:
+        return model.model_validate(data)
+    except ValidationError as error:
+        # A misspelt key is both unknown and missing, and the first says more.
+        first = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
+        raise InputError(f"{origin}: {_explain(model, first['type'], first['loc'], first['msg'], hint)}") from None
+
+
+def _explain(model: type[BaseModel], kind: str, location: tuple[int | str, ...], message: str, hint: str) -> str:
+    key = ".".join(str(part) for part in location if part != "[key]")
+    if kind == "extra_forbidden":
+        return f"there is no key {key!r}. {suggest(str(location[-1]), _keys_beside(model, location))}"
+    if kind == "missing":
+        return f"{key} is missing. Add it. {hint}"
+    message = message.removeprefix("Value error, ").replace("Input should", "it should")
+    return f"{key}: " * bool(key) + message + "." * (message[-1] not in ".?")
+
+
+def _keys_beside(model: type[BaseModel], location: tuple[int | str, ...]) -> list[str]:
+    """The keys allowed in the table that holds `location`."""
+    for part in location[:-1]:
+        if part in model.model_fields:
+            model = _model_in(model.model_fields[str(part)].annotation) or model
+    return list(model.model_fields)
+
+
+def _model_in(annotation: Any) -> type[BaseModel] | None:
+    if not get_args(annotation):
+        return annotation if isinstance(annotation, type) and issubclass(annotation, BaseModel) else None
+    return next(filter(None, map(_model_in, get_args(annotation))), None)

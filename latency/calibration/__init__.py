@@ -1,0 +1,1 @@
+"""Fit a device's free constants to timings."""

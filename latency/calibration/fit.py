@@ -1,0 +1,90 @@
+"""Least squares through the cost formulas.
+
+Fusion, placement and spills depend on no constant that can be fitted, so each network is planned once. Tiles are
+chosen inside the formulas. What is fitted is therefore the simulator itself, not a stand-in for it.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from scipy.optimize import least_squares
+
+from hardware.schema import Constant, Device
+from latency.costs import latencies_us, layer_costs
+from latency.layers import Layer, Residence
+from latency.simulator import Plan
+
+NOISE = 0.04
+"""Expected error of one timing, as a log ratio. Errors far above it count ever less, as toolchain quirks."""
+
+Predictor = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+"""From the logs of the free constants to the log of each network's latency in ms, and the Jacobian of that."""
+
+
+def predictor(device: Device, free: Sequence[str], plans: Sequence[Plan]) -> Predictor:
+    """One compiled function for all the networks, whose layers lie end to end."""
+    layers = Layer(*np.concatenate([np.array(plan.layers) for plan in plans], axis=1))
+    residence = Residence(*np.concatenate([np.array(plan.residence) for plan in plans], axis=1))
+    network = np.repeat(np.arange(len(plans)), [len(plan.names) for plan in plans])
+    starts = np.diff(network, prepend=-1) > 0
+
+    def total_us(logs: jax.Array, layers: Layer, residence: Residence) -> tuple[jax.Array, jax.Array]:
+        c = device.values | dict(zip(free, jnp.exp(logs), strict=True))
+        times = latencies_us(jnp, c, layer_costs(jnp, device.machine, c, layers, residence)) + starts * c["fixed_us"]
+        return times.sum(), times
+
+    # With a copy of the constants for each layer, one backward pass gives every network's gradient.
+    slopes_and_times = jax.jit(jax.grad(total_us, has_aux=True))
+    arrays = jax.device_put((layers, residence))
+    edges = np.flatnonzero(starts)
+
+    def predict(logs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        slopes, times = slopes_and_times(np.repeat(logs.astype(np.float32)[:, None], len(network), axis=1), *arrays)
+        us = np.add.reduceat(np.asarray(times, dtype=float), edges)
+        return np.log(us / 1e3), np.add.reduceat(np.asarray(slopes, dtype=float), edges, axis=1).T / us[:, None]
+
+    return predict
+
+
+def fit(predict: Predictor, priors: Mapping[str, Constant], measured_ms: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The logs of the constants that best explain the timings, held near `priors` and inside their bounds.
+
+    A timing of weight zero has no effect on the result.
+    """
+    centre = np.log([prior.value for prior in priors.values()])
+    spread = np.log([prior.spread for prior in priors.values()])
+    bounds = np.log([prior.bounds for prior in priors.values()]).T
+    used = weights > 0
+    target, scale = np.log(measured_ms[used]), np.sqrt(weights[used])
+    last: dict[bytes, tuple[np.ndarray, np.ndarray]] = {}
+
+    def linearise(logs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        if logs.tobytes() not in last:
+            predicted, jacobian = predict(logs)
+            residual, slope = _soften((predicted[used] - target) / NOISE)
+            last.clear()
+            last[logs.tobytes()] = (
+                np.concatenate([scale * residual, (logs - centre) / spread]),
+                np.vstack([(scale * slope / NOISE)[:, None] * jacobian[used], np.diag(1 / spread)]),
+            )
+        return last[logs.tobytes()]
+
+    start = np.clip(centre, bounds[0] + 1e-3, bounds[1] - 1e-3)
+    return least_squares(
+        lambda logs: linearise(logs)[0],
+        start,
+        lambda logs: linearise(logs)[1],
+        bounds,
+        x_scale=spread,
+        ftol=1e-4,
+        max_nfev=60,
+    ).x
+
+
+def _soften(error: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A residual whose square is the pseudo-Huber loss, and its slope."""
+    root = np.sqrt(1 + error**2)
+    factor = np.sqrt(2 / (root + 1))
+    return error * factor, 1 / (root * factor)

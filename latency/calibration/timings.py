@@ -1,0 +1,59 @@
+"""Read a table of measured latencies."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from hardware.errors import InputError
+from hardware.schema import Device
+from latency.graph.onnx_reader import read_onnx
+from latency.simulator import Plan, simulate
+from latency.spreadsheet import Row, read_spreadsheet
+
+
+class Timing(NamedTuple):
+    """One network as planned, and as measured. `family` is empty where the table gives none."""
+
+    graph: str
+    family: str
+    measured_ms: float
+    plan: Plan
+
+
+def read_timings(path: Path, device: Device) -> tuple[list[Timing], int]:
+    """The timings that apply to `device`, and the number of its rows whose latency is still empty."""
+    sheet = read_spreadsheet(path, required=("graph", "latency_ms"), known=("family", "precision", "device", "scored"))
+    rows = [row for row in _rows_of(device, list(sheet.rows), path) if row.flag("scored") is not False]
+    measured = [(row, row.number("latency_ms")) for row in rows]
+    timings = [_timing(row, latency_ms, path.parent, device) for row, latency_ms in measured if latency_ms is not None]
+    return timings, len(rows) - len(timings)
+
+
+def _rows_of(device: Device, rows: list[Row], path: Path) -> list[Row]:
+    """Rows that name this device or none. A table about one other device is the user's own chip."""
+    named = {row.text("device").lower() for row in rows} - {""}
+    own = [device.name.lower(), *([device.calibration.base.lower()] if device.calibration else [])]
+    chosen = next((name for name in own if name in named), None)
+    if chosen is None and len(named) > 1:
+        raise InputError(
+            f"{path} has timings for {', '.join(sorted(named))}, and none for {device.name}. "
+            "Calibrate one of those, or keep only one device's rows in the file."
+        )
+    return [row for row in rows if chosen is None or row.text("device").lower() in ("", chosen)]
+
+
+def _timing(row: Row, latency_ms: float, folder: Path, device: Device) -> Timing:
+    name = row.text("graph")
+    if not name:
+        raise row.error("it has a latency but no graph. Name the ONNX file that was timed.")
+    if latency_ms == 0:
+        raise row.error("a latency of 0 cannot be a measurement. Correct it, or leave the cell empty.")
+    spellings = (Path(name).expanduser(), Path(name.replace("\\", "/")))
+    file = next((base / p for p in spellings for base in (folder, folder / "graphs") if (base / p).is_file()), None)
+    if file is None:
+        raise row.error(f"there is no {name} in {folder} or its graphs folder. Correct the path.")
+    try:
+        graph = read_onnx(file)
+        plan = simulate(graph, device, row.text("precision").lower() or None)
+    except InputError as error:
+        raise row.error(str(error)) from None
+    return Timing(name, row.text("family"), latency_ms, plan)
