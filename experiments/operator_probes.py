@@ -11,6 +11,7 @@ import csv
 import json
 import subprocess
 import tempfile
+from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
@@ -33,13 +34,16 @@ WEIGHTS = {
     "channel": (16,),
     "slope": (16, 1, 1),
     "row": (40,),
+    "shift": (40,),
     "matrix": (40, 8),
     "grid": (1, 8, 8, 2),
 }
 CONSTANTS = """float two = {2}, float[4] twice = {1, 1, 2, 2}, float[4] thrice = {1, 1, 3, 3},
     float[4] half = {1, 1, 0.5, 0.5}, float[0] none = {}, int64[1] i0 = {0}, int64[1] i1 = {1}, int64[1] i2 = {2},
-    int64[1] i8 = {8}, int64[1] i40 = {40}, int64[2] pair = {0, 3}, int64[2] parts = {5, 11}, int64[3] flat = {1, 16, -1},
-    int64[8] border = {0, 0, 1, 1, 0, 0, 1, 1}, int64[4] repeats = {1, 1, 2, 2}"""
+    int64[1] i8 = {8}, int64[1] i40 = {40}, int64[2] pair = {0, 3}, int64[2] parts = {5, 11},
+    int64[3] flat = {1, 16, -1}, int64[8] border = {0, 0, 1, 1, 0, 0, 1, 1}, int64[4] repeats = {1, 1, 2, 2},
+    int64[2] zeros = {0, 0}, int64[2] down = {1, 0}, int64[2] right = {0, 1}, int64[2] ones = {1, 1},
+    int64[2] twos = {2, 2}, int64[2] ends = {40, 40}, int64[2] sides = {2, 3}"""
 UNARY = """Abs Ceil Cos Elu Erf Exp Floor GlobalAveragePool GlobalMaxPool HardSigmoid LeakyRelu Log LogSoftmax Neg
     Reciprocal Relu Round Selu Sigmoid Sign Sin Softplus Softsign Sqrt Tanh"""
 PROBES = {op: f"y = {op}(x)" for op in UNARY.split()} | {
@@ -50,7 +54,7 @@ PROBES = {op: f"y = {op}(x)" for op in UNARY.split()} | {
     **{f"Transpose {perm}": f"y = Transpose<perm={perm}>(x)" for perm in ([0, 2, 3, 1], [0, 2, 1, 3], [0, 1, 3, 2])},
     "HardSwish, opset 14": "y = HardSwish(x)",
     "Mish, opset 18": "y = Mish(x)",
-    "LayerNormalization, opset 17": "y = LayerNormalization(x, row, row)",
+    "LayerNormalization, opset 17": "y = LayerNormalization<axis=-1, epsilon=1e-5>(x, row, shift)",
     "GridSample, opset 16": "y = GridSample(x, grid)",
     "ReduceSum": "y = ReduceSum(x, i1)",
     "Conv kernel 17": "y = Conv(x, w17)",
@@ -73,10 +77,13 @@ PROBES = {op: f"y = {op}(x)" for op in UNARY.split()} | {
     "Resize by 0.5": "y = Resize(x, none, half)",
     "Slice": "y = Slice(x, i0, i8, i1)",
     "Slice step 2": "y = Slice(x, i0, i40, i2, i2)",
+    "Focus": """a = Slice(x, zeros, ends, sides, twos) b = Slice(x, down, ends, sides, twos)
+        c = Slice(x, right, ends, sides, twos) d = Slice(x, ones, ends, sides, twos) y = Concat<axis=1>(a, b, c, d)""",
     "Split": "y, z = Split<axis=1>(x, parts)",
     "Concat": "y = Concat<axis=1>(x, input)",
     "Reshape": "y = Reshape(x, flat)",
     **{f"Pad {mode}": f'y = Pad<mode="{mode}">(x, border)' for mode in ("constant", "reflect")},
+    "Div by a constant": "y = Div(x, slope)",
     "Pow": "y = Pow(x, two)",
     "PRelu": "y = PRelu(x, slope)",
     "Tile": "y = Tile(x, repeats)",
@@ -128,15 +135,41 @@ def rknn_verdicts(paths: list[Path], judges: Path, environments: Path) -> list[s
     return ["refused" if not r["compiled"] else "cpu" if r["off_accelerator"] else "accelerator" for r in results]
 
 
-def myriad_verdict(path: Path, judges: Path, environments: Path) -> str:
-    command = [environments / "myriad/bin/python", judges / "judge_myriad.py", path]
-    result = json.loads(subprocess.run(command, capture_output=True, text=True).stdout)
-    if not result["compiled"]:
-        return "refused"
-    # A probe is on the engine if it has tiles there, or has vanished into the convolution before it.
-    layers = [layer for layer in result["layers"] if layer["op"] not in ("Input", "Convert")]
-    fused = len(layers) == 1 and layers[0]["name"] == "y"
-    return "accelerator" if fused or sum(bool(layer["nce_tiles"]) for layer in layers) == len(layers) > 1 else "vector"
+def myriad_verdicts(paths: list[Path], judges: Path, environments: Path) -> list[str]:
+    """A compilation takes seconds whatever its size, so probes that should pass go side by side into one model."""
+    batches = defaultdict(list)
+    for path in paths:
+        batches[path if predicted(path, "myriadx") == "refused" else read_onnx(path).opset].append(path)
+    verdicts, queue = {}, list(batches.values())
+    for batch in queue:
+        command = [environments / "myriad/bin/python", judges / "judge_myriad.py", side_by_side(batch)]
+        result = json.loads(subprocess.run(command, capture_output=True, text=True).stdout)
+        if result["compiled"]:
+            verdicts |= {path: myriad_unit(result["layers"], f"{path.stem}/") for path in batch}
+        elif len(batch) == 1:
+            verdicts[batch[0]] = "refused"
+        else:
+            queue += [batch[::2], batch[1::2]]
+    return [verdicts[path] for path in paths]
+
+
+def side_by_side(paths: list[Path]) -> Path:
+    model, *others = (onnx.compose.add_prefix(onnx.load(path), f"{path.stem}/") for path in paths)
+    for other in others:
+        model.graph.MergeFrom(other.graph)
+    onnx.save(model, merged := paths[0].with_name("merged.onnx"))
+    return merged
+
+
+def myriad_unit(layers: list[dict], prefix: str) -> str:
+    own = [layer for layer in layers if layer["name"].startswith(prefix) and layer["op"] != "Convert"]
+    return "accelerator" if all(layer["nce_tiles"] for layer in own) else "vector"
+
+
+def comparable(name: str, verdict: str) -> str:
+    """Other operators vanish into a convolution or are renamed, so only these say which unit of the NPU ran them."""
+    has_unit = any(word in name for word in ("Conv", "depthwise", "Pool", "MatMul"))
+    return "npu" if verdict in ("accelerator", "vector") and not has_unit else verdict
 
 
 def main() -> None:
@@ -150,10 +183,10 @@ def main() -> None:
             write_probe(name, path)
         seen = {
             "rk3588": rknn_verdicts(paths, args.judges, args.environments),
-            "myriadx": [myriad_verdict(path, args.judges, args.environments) for path in paths],
+            "myriadx": myriad_verdicts(paths, args.judges, args.environments),
         }
         rows = [
-            (device, name, verdict, predicted(path, device))
+            (device, name, comparable(name, verdict), comparable(name, predicted(path, device)))
             for device, verdicts in seen.items()
             for name, path, verdict in zip(PROBES, paths, verdicts, strict=True)
         ]

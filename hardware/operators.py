@@ -131,6 +131,8 @@ class Operators(BaseModel):
             so `HardSwish` may be both here and under a unit.
         unlisted: what becomes of every other standard operator. Custom operators are always refused.
         tested: operators whose place was seen in the vendor's compiler. The others follow `source`.
+        four_dimensional: the compiler computes in four dimensions, and adds a `Reshape` of its own where it has to
+            join or return tensors of three.
         export_opset: what exported models are written in, with `export_ir_version`.
     """
 
@@ -148,6 +150,7 @@ class Operators(BaseModel):
     refused: tuple[OperatorName, ...] = ()
     unlisted: Place | None = None
     tested: tuple[OperatorName, ...] = ()
+    four_dimensional: bool = False
     limits: tuple[Limit, ...] = ()
 
     @cached_property
@@ -158,6 +161,10 @@ class Operators(BaseModel):
     @property
     def default_place(self) -> Place:
         return self.unlisted or ("refused" if self.accelerator else "accelerator")
+
+    def place_of(self, op: str) -> Place:
+        """Where a standard operator runs, within its limits."""
+        return self.places.get(op, self.default_place)
 
     def format_refusal(self, opset: int | None, ir_version: int | None) -> tuple[str, str] | None:
         """The rule and the reason, if the compiler would not open a file of these versions."""

@@ -145,6 +145,12 @@ def padded(x: Operation) -> bool:
 
 
 @_measure
+def beyond_image(x: Operation) -> bool:
+    """reads more than an image's four channels"""
+    return x.inputs[0][1] > 4
+
+
+@_measure
 def nearest(x: Operation) -> bool:
     """takes the nearest neighbour"""
     return x.attrs["mode"] == "nearest"
@@ -221,6 +227,21 @@ def odd_scale(x: Operation) -> bool:
 def scales_channels(x: Operation) -> bool:
     """resizes the batch or the channels"""
     return x.inputs[0][:2] != x.outputs[0][:2]
+
+
+@_measure
+def unaligned_planes(x: Operation) -> bool:
+    """regroups the pixels of planes of which neither the number nor the size is a multiple of 16"""
+    before, after = x.inputs[0], x.outputs[0]
+    regroups = len(before) == 4 and before[:2] == after[:2] and math.prod(before[2:]) > 1
+    return regroups and before[1] % 16 != 0 and math.prod(before[2:]) % 16 != 0
+
+
+@_measure
+def rows_to_channels(x: Operation) -> bool:
+    """turns the rows of one plane into channels"""
+    before, after = x.inputs[0], x.outputs[0]
+    return len(before) == 4 and before[1] == 1 < before[2] and after[1:] == before[2:]
 
 
 def is_condition(name: str) -> bool:

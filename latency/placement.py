@@ -28,7 +28,7 @@ class Verdict(NamedTuple):
 
 def place(graph: Graph, device: Device) -> dict[str, Verdict]:
     """The verdict on each node of a graph without choices, by the node's name."""
-    return {node.name: place_node(node, graph, device.operators) for node in graph.nodes}
+    return {node.name: _place_node(node, graph, device.operators) for node in graph.nodes}
 
 
 def runs_on_npu(graph: Graph, device: Device) -> bool:
@@ -36,23 +36,41 @@ def runs_on_npu(graph: Graph, device: Device) -> bool:
     return not any(verdict.refused or verdict.unit == "cpu" for verdict in place(graph, device).values())
 
 
-def place_node(node: Node, graph: Graph, operators: Operators) -> Verdict:
+def _place_node(node: Node, graph: Graph, operators: Operators) -> Verdict:
     op = str(node.op)
     if node.domain or op not in onnx_operators():
         return Verdict("cpu", True, "unknown", f"{node.domain or 'ONNX'} {op} is not a standard operator")
     if op == "Identity":
         return Verdict("accelerator")
     written = _as_written(node, graph, operators)
-    # A compiler that has no fused form runs the parts, and one that has it must still read them.
-    judged = (op,) if op in operators.places and operators.places[op] != "refused" else written
-    blamed = max(judged, key=lambda name: PLACES.index(operators.places.get(name, operators.default_place)))
-    usual = operators.places.get(blamed, operators.default_place)
+    # The compiler runs the fused form or else the parts, whichever it can do better.
+    worst_part = max(written, key=lambda name: PLACES.index(operators.place_of(name)))
+    blamed = min(worst_part, op, key=lambda name: PLACES.index(operators.place_of(name)))
+    usual = operators.place_of(blamed)
     if usual == "refused":
         return Verdict("cpu", True, "operator", f"the compiler does not take {blamed}")
     if unreadable := next((name for name in written if name in operators.refused), None):
         return Verdict(usual, True, "operator", f"the compiler does not take {unreadable}")
     verdict = Verdict(usual, reason=f"the NPU does not run {blamed}" if usual == "cpu" else "")
-    return _within_limits(verdict, node, graph, operators)
+    if not any(op in limit.ops for limit in operators.limits):
+        return verdict
+    inputs, outputs = (tuple(map(graph.shape, names)) for names in (node.inputs, node.outputs))
+    constant = tuple(graph.tensors[name].constant for name in node.inputs)
+    return _within_limits(verdict, Operation(op, node.attrs, inputs, outputs, constant), operators)
+
+
+def added_cpu_reshapes(graph: Graph, device: Device) -> dict[str, str]:
+    """The tensors after which the compiler adds a `Reshape` of its own that runs on the CPU, with the reason."""
+    if not device.operators.four_dimensional:
+        return {}
+    joined = [node.outputs[0] for node in graph.nodes if node.op == "Concat" and node.attrs.get("axis") == 2]
+    reasons = {}
+    for name in (name for name in (*joined, *graph.outputs) if len(graph.shape(name)) == 3):
+        batch, channels, length = shape = graph.shape(name)
+        reshape = Operation("Reshape", {}, ((batch, channels, 1, length),), (shape,), (False,))
+        if (verdict := _within_limits(Verdict("accelerator"), reshape, device.operators)).unit == "cpu":
+            reasons[name] = verdict.reason
+    return reasons
 
 
 def _as_written(node: Node, graph: Graph, operators: Operators) -> tuple[str, ...]:
@@ -63,19 +81,9 @@ def _as_written(node: Node, graph: Graph, operators: Operators) -> tuple[str, ..
     return node.attrs.get("spelling", (op,))
 
 
-def _within_limits(verdict: Verdict, node: Node, graph: Graph, operators: Operators) -> Verdict:
-    limits = [limit for limit in operators.limits if node.op in limit.ops]
-    if not limits:
-        return verdict
-    operation = Operation(
-        str(node.op),
-        node.attrs,
-        tuple(map(graph.shape, node.inputs)),
-        tuple(map(graph.shape, node.outputs)),
-        tuple(graph.tensors[name].constant for name in node.inputs),
-    )
+def _within_limits(verdict: Verdict, operation: Operation, operators: Operators) -> Verdict:
     worst: Place = verdict.unit
-    for limit in limits:
+    for limit in (limit for limit in operators.limits if operation.op in limit.ops):
         if PLACES.index(limit.otherwise) > PLACES.index(worst) and (reason := limit.broken_by(operation)):
             worst = limit.otherwise
             unit = verdict.unit if worst == "refused" else worst

@@ -6,7 +6,10 @@ from typing import Annotated
 
 import typer
 
+from hardware.errors import InputError
 from hwnas.cli import options
+from hwnas.cli.console import stderr
+from hwnas.cli.text import printable
 
 
 def profile(
@@ -33,8 +36,6 @@ def profile(
 
     Example: hwnas profile yolov8n.onnx --device rk3588 --device ax650n
     """
-    from hardware.errors import InputError
-    from hwnas.cli.console import stderr
     from hwnas.cli.profile_summary import print_profiles
     from hwnas.profiling.profiler import profile_each
     from hwnas.profiling.trace import chrome_trace
@@ -56,7 +57,6 @@ def profile(
     refused = [result for result in results if not result.deployable]
     if check and refused:
         first = refused[0]
-        stderr.print(
-            f"error: {first.model} is not deployable on {first.device}. {first.findings[0].message}", soft_wrap=True
-        )
+        message = f"error: {first.model} is not deployable on {first.device}. {first.findings[0].message}"
+        stderr.print(printable(message), soft_wrap=True)
         raise typer.Exit(1)

@@ -8,6 +8,7 @@ from rich.table import Table
 from rich.text import Text
 
 from hwnas.cli.console import stdout
+from hwnas.cli.text import printable
 from hwnas.profiling import Finding, Profile
 
 COSTLIEST = 5
@@ -26,7 +27,7 @@ def print_profiles(profiles: Sequence[Profile], devices_per_model: int) -> None:
 
 
 def _print_one(profile: Profile) -> None:
-    stdout.print(_plain(f"{profile.model} on {profile.device}, {profile.precision}, simulated"), style="bold")
+    stdout.print(printable(f"{profile.model} on {profile.device}, {profile.precision}, simulated"), style="bold")
     rows = [
         ("Latency", f"{_latency(profile)} ({'90% interval ' * profile.calibrated}{_interval(profile)})"),
         ("Bound by", _bounds(profile, count=3)),
@@ -58,7 +59,7 @@ def _print_one(profile: Profile) -> None:
 
 def _print_comparison(profiles: Sequence[Profile]) -> None:
     """Devices are rows, so that any number of them fit 80 columns."""
-    stdout.print(_plain(f"{profiles[0].model}, {profiles[0].macs / 1e6:,.1f} million MACs, simulated"), style="bold")
+    stdout.print(printable(f"{profiles[0].model}, {profiles[0].macs / 1e6:,.1f} million MACs, simulated"), style="bold")
     columns: dict[str, Callable[[Profile], str]] = {
         "device": lambda p: _tail(p.device, 16),
         "as": lambda p: p.precision,
@@ -88,13 +89,13 @@ def _print_findings(heading: str, findings: Sequence[Finding], most: int) -> Non
         by_topic.setdefault((finding.rule, finding.message.split()[0] * by_operator), []).append(finding)
     if not by_topic:
         return
-    stdout.print(f"\n{_plain(heading)}", style="bold")
+    stdout.print(f"\n{printable(heading)}", style="bold")
     shown = Table.grid(padding=(0, 1))
     shown.add_column()
     shown.add_column(overflow="fold")
     for first, *others in list(by_topic.values())[:most]:
         where = f" at {_tail(first.node, 40)}" * bool(first.node) + f" (and {len(others)} more)" * bool(others)
-        text = Text.assemble((first.rule, _STYLES[first.severity]), f"{where}: {_plain(first.message)}")
+        text = Text.assemble((first.rule, _STYLES[first.severity]), f"{where}: {printable(first.message)}")
         shown.add_row("-", text)
     if len(by_topic) > most:
         shown.add_row("-", f"--json lists all {len(findings)} findings.")
@@ -147,9 +148,4 @@ def _size(kib: float) -> str:
 
 def _tail(name: str, width: int) -> str:
     """Exporters' names differ at their ends."""
-    return _plain(name if len(name) <= width else f"..{name[2 - width :]}")
-
-
-def _plain(text: str) -> str:
-    """A name from a file must not steer the terminal."""
-    return "".join(character if character.isprintable() else "?" for character in text)
+    return printable(name if len(name) <= width else f"..{name[2 - width :]}")

@@ -48,8 +48,8 @@ def _spills(plan: Plan) -> Iterator[Finding]:
     for index in np.argsort(-spilled, kind="stable")[:MOST_OF_A_KIND]:
         if capacity_kib and spilled[index] >= KIB:
             message = (
-                f"Its {buffers.size_bytes[index] / KIB:,.0f} KiB tensor spills {spilled[index] / KIB:,.0f} KiB off chip, "
-                f"where {capacity_kib:,.0f} KiB hold all live tensors. Use fewer channels here, or a smaller input."
+                f"Its {buffers.size_bytes[index] / KIB:,.0f} KiB tensor spills {spilled[index] / KIB:,.0f} KiB off "
+                f"chip, as all live tensors share {capacity_kib:,.0f} KiB. Use fewer channels here, or a smaller input."
             )
             yield Finding(plan.names[buffers.first[index]], "spill", message)
 

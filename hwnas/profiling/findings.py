@@ -8,7 +8,7 @@ from latency.graph.ir import Graph, Node
 from latency.graph.onnx_reader import Reading
 from latency.graph.reading.dialects import INTEGER_FORMS
 from latency.graph.reading.importer import DATA_DEPENDENT
-from latency.placement import Verdict, place
+from latency.placement import Verdict, added_cpu_reshapes, place
 from latency.simulator import Plan
 
 _CUT = "End the model at the head's convolutions, and decode on the host."
@@ -17,7 +17,7 @@ _REMEDIES = {
     "NonMaxSuppression": "Export without NMS, and run it on the host.",
     "Softmax": "If it is the DFL or the final softmax, end the model before it.",
     "Resize": "Upsample by 2 with mode nearest.",
-    **dict.fromkeys(("TopK", "ScatterND", "NonZero", "GatherElements", "ArgMax"), _CUT),
+    **dict.fromkeys(("TopK", "ScatterND", "NonZero", "GatherElements", "ArgMax", "Reshape"), _CUT),
     **dict.fromkeys(("If", "Loop", "Scan"), "Export by tracing, with static shapes, so that no control flow is left."),
     **dict.fromkeys(("HardSwish", "HardSigmoid"), "Spell it with Add, Clip and Div, or train with ReLU."),
     **dict.fromkeys(("Mish", "Gelu", "Elu", "Selu", "Celu", "PRelu", "Softsign"), _RELU),
@@ -46,6 +46,8 @@ def compiler_findings(graph: Graph, plan: Plan) -> Iterator[Finding]:
         else:
             message = f"{node.op} takes {cost} on the vector cores, because {verdict.reason}. {remedy}"
             yield Finding(node.name, "vector-fallback", message)
+    for name, reason in added_cpu_reshapes(graph, plan.device).items():
+        yield Finding(name, "cpu-fallback", f"Reshape is added here and runs on the CPU, because {reason}. {_CUT}")
 
 
 def lower_bound_findings(reading: Reading) -> Iterator[Finding]:
@@ -75,7 +77,7 @@ def file_findings(reading: Reading) -> Iterator[Finding]:
 def _remedy(node: Node, verdict: Verdict) -> str:
     if INTEGER_FORMS.keys() & set(node.attrs.get("spelling", ())):
         return "Give the compiler the float model, or one quantised statically in QDQ form."
-    if verdict.rule == "limit" and node.op != "Resize":
+    if verdict.rule == "limit" and node.op not in ("Resize", "Reshape"):
         return "Change that, or split it into smaller operators."
     general = "Replace it, or cut the model there and run the rest on the host."
     return general if node.domain else _REMEDIES.get(str(node.op), general)

@@ -91,7 +91,7 @@ def _profile(model: str, reading: Reading, device: Device, precision: str | None
     unknown = list(lower_bound_findings(reading))
     findings = [*compiler_findings(graph, plan), *unknown, *advice(graph, plan), *notes]
     columns = (plan.names, plan.ops, plan.units, plan.layer_ms.tolist(), plan.bounds, map(int, plan.costs.tiles))
-    low, high = interval_ms(device, plan.latency_ms) or (None, None)
+    low, high = interval_ms(device, plan) or (None, None)
     return Profile(
         model=model,
         device=device.name,

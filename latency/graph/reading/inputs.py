@@ -39,7 +39,7 @@ def fix_input(value: onnx.ValueInfoProto, size: Size | None) -> Tensor:
             shape[sides] = size
         elif None in shape[sides]:
             raise InputError(
-                f"input {value.name!r} has a dynamic height or width. Give one with --input-size, such as 640 or 384x640."
+                f"input {value.name!r} has a dynamic height or width. Give --input-size, such as 640 or 384x640."
             )
         shape[1] = shape[1] or 3
     if None in shape:
