@@ -24,5 +24,6 @@ def _dense_macs(xp: Namespace, c: Constants, layer: Layer) -> Array:
     groups_in_block = xp.clip(ceil_div(xp, c["output_block"] * layer.groups, layer.out_channels), 1, layer.groups)
     inputs = layer.in_channels / layer.groups * groups_in_block
     block = xp.where(layer.in_channels <= 4, xp.minimum(c["image_block"], c["input_block"]), c["input_block"])
-    depth = xp.maximum(layer.taps * round_up(xp, inputs, block), c["min_steps"] * c["input_block"])
+    depth = round_up(xp, layer.taps * round_up(xp, inputs, block), c["sum_block"])
+    depth = xp.maximum(depth, c["min_steps"] * c["input_block"])
     return depth * round_up(xp, layer.out_channels, c["output_block"])

@@ -3,18 +3,46 @@
 Under either rule the bytes kept on chip never exceed the capacity, at any layer.
 """
 
-from latency.costs.common import Namespace
-from latency.layers import Array
+from typing import Protocol
+
+from latency.costs.common import KIB, Constants, Namespace
+from latency.layers import Array, Residence
 
 
-def kept_part(xp: Namespace, size: Array, peak_live: Array, capacity: Array) -> Array:
-    """Bytes kept where a tensor can leave in part: all that are alive at its fullest moment give up a like share."""
-    return xp.floor(size * xp.minimum(1, capacity / xp.maximum(peak_live, 1)))
+class Lives(Protocol):
+    """The lifetimes of a network's buffers, as maps between arrays over buffers and arrays over layers."""
+
+    def live(self, per_buffer: Array, /) -> Array:
+        """For each layer, the sum over the buffers that are alive while it runs."""
+
+    def read(self, per_buffer: Array, /) -> Array:
+        """For each layer, the sum over the buffers that it reads."""
+
+    def written(self, per_buffer: Array, /) -> Array:
+        """For each layer, the sum over the buffers that it writes."""
+
+    def at_birth(self, per_layer: Array, /) -> Array:
+        """For each buffer, the value at the layer that writes it."""
+
+    def peak(self, per_layer: Array, /) -> Array:
+        """For each buffer, the greatest value during its life."""
 
 
-def kept_whole(xp: Namespace, size: Array, live_at_birth: Array, capacity: Array) -> Array:
-    """Bytes kept where a tensor leaves whole: all, if there is room when it is made.
+def kept_bytes(xp: Namespace, spills: str, c: Constants, size: Array, lives: Lives) -> Array:
+    """The bytes of each buffer that stay on chip."""
+    capacity = c["onchip_kib"] * KIB
+    if spills == "part":
+        # All that are alive at a buffer's fullest moment give up a like share.
+        return xp.floor(size * xp.minimum(1, capacity / xp.maximum(lives.peak(lives.live(size)), 1)))
+    # Giants leave first if memory overflows during their life. The others stay if there is room when they are made.
+    size = size * (size <= capacity)
+    size = size * ((2 * size <= capacity) | (lives.peak(lives.live(size)) <= capacity))
+    return size * (lives.at_birth(lives.live(size)) <= capacity)
 
-    `live_at_birth` includes the buffer itself, and leaves out those that are larger than the capacity.
-    """
-    return xp.where((size <= capacity) & (live_at_birth <= capacity), size, 0)
+
+def residence_of(xp: Namespace, size: Array, kept: Array, lives: Lives) -> Residence:
+    return Residence(
+        read_offchip=lives.read(size - kept) / xp.maximum(lives.read(size), 1),
+        write_offchip=lives.written(size - kept) / xp.maximum(lives.written(size), 1),
+        onchip_bytes=lives.live(kept),
+    )

@@ -36,11 +36,11 @@ def work(xp: Namespace, c: Constants, layer: Layer, tiling: Tiling, residence: R
         matrix_cycles=matrix * slowdown / layer.mac_rate,
         vector_cycles=steps * layer.value_bytes * slowdown / c["vector_values_per_cycle"],
         starts=epochs,
-        read_passes=passes,
+        read_passes=1 + (passes - 1) * c["reread_slowdown"],
         scratch_bytes=sums * sum_bytes,
         scratch_offchip_bytes=spilled * sum_bytes,
-        # The sums stream side by side, so one that is written to external RAM and read back sets the pace of all.
-        scratch_traffic_bytes=(spilled > 0) * 2 * sum_bytes,
+        # The sums stream side by side, so if one is written to external RAM and read back, all go at that pace.
+        scratch_traffic_bytes=(spilled > 0) * 2 * sums * sum_bytes,
     )
 
 

@@ -1,4 +1,4 @@
-"""Decide which buffers spill, and give each its addresses."""
+"""The lifetimes of buffers, and their addresses."""
 
 from bisect import bisect
 from collections import defaultdict
@@ -6,10 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hardware.schema import Device
-from latency.costs.common import KIB
-from latency.costs.memory import kept_part, kept_whole
-from latency.layers import Residence
 from latency.lowering import Buffers
 
 Gaps = list[tuple[float, float]]
@@ -23,42 +19,39 @@ class Extents(NamedTuple):
     size_bytes: np.ndarray
 
 
-def live_bytes(buffers: Buffers, size_bytes: np.ndarray, layers: int) -> np.ndarray:
-    """For each layer, the sum of `size_bytes` over the buffers that are alive while it runs."""
-    born = np.bincount(buffers.first, size_bytes, layers + 1)
-    freed = np.bincount(buffers.last + 1, size_bytes, layers + 1)
-    return np.cumsum(born - freed)[:layers]
+class Lifetimes(NamedTuple):
+    """`latency.costs.memory.Lives` for one concrete network, in time proportional to its size."""
+
+    buffers: Buffers
+    layers: int
+
+    def live(self, per_buffer: np.ndarray) -> np.ndarray:
+        freed = np.bincount(self.buffers.last + 1, per_buffer, self.layers + 1)
+        return np.cumsum(self.written(per_buffer) - freed[:-1])
+
+    def read(self, per_buffer: np.ndarray) -> np.ndarray:
+        layer, buffer = self.buffers.reads.T
+        return np.bincount(layer, per_buffer[buffer], self.layers)
+
+    def written(self, per_buffer: np.ndarray) -> np.ndarray:
+        return np.bincount(self.buffers.first, per_buffer, self.layers)
+
+    def at_birth(self, per_layer: np.ndarray) -> np.ndarray:
+        return per_layer[self.buffers.first]
+
+    def peak(self, per_layer: np.ndarray) -> np.ndarray:
+        ends = np.column_stack([self.buffers.first, self.buffers.last + 1]).ravel()
+        return np.maximum.reduceat(np.append(per_layer, 0), ends)[::2]
 
 
-def kept_bytes(buffers: Buffers, device: Device, layers: int) -> np.ndarray:
-    """The bytes of each buffer that stay on chip."""
-    size, capacity = buffers.size_bytes, device.constants["onchip_kib"].value * KIB
-    if device.spills == "whole":
-        return kept_whole(np, size, live_bytes(buffers, size * (size <= capacity), layers)[buffers.first], capacity)
-    live = np.append(live_bytes(buffers, size, layers), 0)
-    peak_live = np.maximum.reduceat(live, np.column_stack([buffers.first, buffers.last + 1]).ravel())[::2]
-    return kept_part(np, size, peak_live, capacity)
-
-
-def residence_of(buffers: Buffers, kept: np.ndarray, layers: int) -> Residence:
-    def spilled_share(rows: np.ndarray, which: np.ndarray) -> np.ndarray:
-        size = buffers.size_bytes[which]
-        return np.bincount(rows, size - kept[which], layers) / np.maximum(np.bincount(rows, size, layers), 1)
-
-    return Residence(
-        read_offchip=spilled_share(*buffers.reads.T),
-        write_offchip=spilled_share(buffers.first, np.arange(len(kept))),
-        onchip_bytes=live_bytes(buffers, kept, layers),
-    )
-
-
-def pack(buffers: Buffers, size_bytes: np.ndarray, layers: int) -> Extents:
+def pack(lifetimes: Lifetimes, size_bytes: np.ndarray) -> Extents:
     """Addresses inside the peak of the live bytes.
 
     A buffer takes the smallest gap that holds it. If none does it is cut over the largest gaps, as compilers cut a
     tensor over banks, so that no spill depends on the luck of fragmentation.
     """
-    gaps: Gaps = [(0.0, float(live_bytes(buffers, size_bytes, layers).max()))]
+    buffers = lifetimes.buffers
+    gaps: Gaps = [(0.0, float(lifetimes.live(size_bytes).max()))]
     held: dict[int, Gaps] = defaultdict(list)
     extents = []
     freed_before = 0

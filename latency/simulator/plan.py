@@ -9,12 +9,13 @@ from hardware.errors import InputError
 from hardware.schema import Device, Precision
 from latency.costs import Costs, layer_costs
 from latency.costs.common import KIB
+from latency.costs.memory import kept_bytes, residence_of
 from latency.costs.overlap import latency_us, prefetched_us
 from latency.costs.tiling import choose_tiling
 from latency.graph.ir import Graph, Node
 from latency.layers import Kind, Layer, Residence, Unit
 from latency.lowering import Buffers, lower
-from latency.simulator.allocation import Extents, kept_bytes, live_bytes, pack, residence_of
+from latency.simulator.allocation import Extents, Lifetimes, pack
 from latency.simulator.schedule import Spans, schedule
 from latency.simulator.tiles import Tile, tiles_of
 
@@ -102,19 +103,23 @@ class Plan:
 
     @cached_property
     def onchip_extents(self) -> Extents:
-        return pack(self.buffers, self.kept_bytes, len(self.names))
+        return pack(self._lifetimes, self.kept_bytes)
 
     @cached_property
     def offchip_extents(self) -> Extents:
-        return pack(self.buffers, self.buffers.size_bytes - self.kept_bytes, len(self.names))
+        return pack(self._lifetimes, self.buffers.size_bytes - self.kept_bytes)
 
     def tiles(self, index: int) -> list[Tile]:
         """The tiles of the layer at `index`. There are `costs.tiles[index]` of them if the chip runs it."""
         layer = Layer(*(column[index] for column in self.layers))
         return list(tiles_of(layer, choose_tiling(np, self.device.values, layer)))
 
+    @property
+    def _lifetimes(self) -> Lifetimes:
+        return Lifetimes(self.buffers, len(self.names))
+
     def _peak_kib(self, size_bytes: np.ndarray, scratch_bytes: np.ndarray) -> float:
-        return float((live_bytes(self.buffers, size_bytes, len(self.names)) + scratch_bytes).max() / KIB)
+        return float((self._lifetimes.live(size_bytes) + scratch_bytes).max() / KIB)
 
 
 def bounds(layers: Layer, costs: Costs, prefetched_us: np.ndarray) -> list[str]:
@@ -135,8 +140,9 @@ def simulate(graph: Graph, device: Device, precision: str | None = None) -> Plan
         raise InputError("This graph has no input, so there is nothing to run. Export it with its input.")
     precision = device.precision(precision)
     lowered, c = lower(graph, device, precision), device.values
-    kept = kept_bytes(lowered.buffers, device, len(lowered.names))
-    residence = residence_of(lowered.buffers, kept, len(lowered.names))
+    size, lifetimes = lowered.buffers.size_bytes, Lifetimes(lowered.buffers, len(lowered.names))
+    kept = kept_bytes(np, device.spills, c, size, lifetimes)
+    residence = residence_of(np, size, kept, lifetimes)
     costs = layer_costs(np, device.machine, c, lowered.layers, residence)
     prefetched = prefetched_us(np, costs)
     layer_us = latency_us(np, c, costs, prefetched)
