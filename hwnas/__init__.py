@@ -7,10 +7,26 @@ need no JAX do not import it.
 import importlib
 from typing import Any
 
-_HOMES = {
-    "GraphBuilder": "latency.graph.builder",
-    "InputError": "hardware.errors",
+_PUBLIC = {
+    "hardware.errors": ("InputError",),
+    "hwnas.calibration": ("calibrate", "CalibrationReport"),
+    "hwnas.chips": ("devices",),
+    "hwnas.costs.model": ("cost_model",),
+    "hwnas.costs.samples": ("sample", "Samples"),
+    "hwnas.costs.tables": ("table", "Table"),
+    "hwnas.datasets.summary": ("describe_dataset", "DatasetSummary"),
+    "hwnas.inference.evaluation": ("evaluate", "Evaluation"),
+    "hwnas.inference.prediction": ("predict", "Predictions"),
+    "hwnas.nas.command": ("search",),
+    "hwnas.profiling": ("profile", "Profile"),
+    "hwnas.runs.progress": ("Progress",),
+    "hwnas.runs.result": ("Result",),
+    "hwnas.training.command": ("train",),
+    "latency.differentiable": ("Cost", "CostModel"),
+    "latency.graph.builder": ("GraphBuilder",),
+    "search_spaces.blocks": ("block",),
 }
+_HOMES = {name: module for module, names in _PUBLIC.items() for name in names}
 
 __all__ = sorted(_HOMES)
 

@@ -9,6 +9,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_valida
 
 from hardware.errors import InputError, suggest
 from hardware.schema import Device
+from hardware.toml_files import read_toml
 from latency.graph.builder import GraphBuilder
 from latency.graph.choices import Option, Selection
 from latency.graph.ir import Graph
@@ -86,7 +87,9 @@ def load_space(space: SpaceLike) -> Space:
         return space
     if str(space) in SPACES:
         return SPACES[str(space)]
-    raise InputError(f"There is no search space {str(space)!r}. {suggest(str(space), SPACES)}")
+    if not Path(space).is_file():
+        raise InputError(f"{str(space)!r} is neither a space file nor a built-in space. {suggest(str(space), SPACES)}")
+    return read_toml(Path(space), Space, FORMAT_VERSION, 'Begin with a built-in space, as in base = "nano".')
 
 
 def layouts(space: Space, device: Device, input_size: Size, classes: int) -> list[Layout]:

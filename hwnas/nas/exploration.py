@@ -15,7 +15,7 @@ from hwnas.runs.progress import Progress
 from hwnas.runs.run import Run
 from hwnas.training import recipe
 from hwnas.training.fitting import loader_for
-from hwnas.training.steps import Learner, TrainState
+from hwnas.training.steps import Learner, TrainState, update
 from latency.graph.ir import Graph
 from search_spaces.supernet.gates import one_hot
 from search_spaces.supernet.module import Supernet
@@ -67,7 +67,7 @@ def explore(
             controller = steer(controller, costs, network, gate_gradient, expected, int(steers.sum()))
         else:
             rate = recipe.learning_rate(step, steps, _FINAL_LEARNING_RATE_SHARE)
-            training = learner.update(training, for_weights, step, rate)
+            training = update(training, for_weights, step, rate)
         checkpoints.save_if_due(step + 1, steps, SearchState(training, controller))
         run.on_progress(Progress("search", step + 1, steps, loss, float(expected[0])))
     return learner.network(training.average), control.probabilities(controller, mask)

@@ -10,7 +10,7 @@ from hwnas.runs.checkpoints import Checkpoints, diverged
 from hwnas.runs.progress import Progress
 from hwnas.runs.run import Run
 from hwnas.training import recipe
-from hwnas.training.steps import Learner
+from hwnas.training.steps import Learner, update
 from latency.graph.ir import Graph
 from search_spaces.supernet.module import Statistics, Supernet
 
@@ -36,7 +36,7 @@ def fit(
         loss, gradients, _ = learner.gradients(state.weights, None, batch)
         if not math.isfinite(loss):
             raise diverged(step)
-        state = learner.update(state, gradients, step, recipe.learning_rate(step, steps))
+        state = update(state, gradients, step, recipe.learning_rate(step, steps))
         checkpoints.save_if_due(step + 1, steps, state)
         run.on_progress(Progress(stage, step + 1, steps, loss))
     # Augmented as in the last steps: the weights have learnt to expect those moments, not those of clean images.

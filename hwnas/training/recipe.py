@@ -1,9 +1,7 @@
 """How a detector is trained: initial biases, optimiser, learning rate, weight average and augmentation."""
 
 import math
-import os
 from dataclasses import replace
-from typing import Any
 
 import jax
 import numpy as np
@@ -14,8 +12,8 @@ from hwnas.detection.head import describe_head
 from latency.graph.ir import Graph
 from search_spaces.supernet.module import Supernet
 
-PEAK_LEARNING_RATE = float(os.environ.get("LR", 0.03))
-_WEIGHT_DECAY = float(os.environ.get("WD", 0.05))
+_PEAK_LEARNING_RATE = 0.03
+_WEIGHT_DECAY = 0.02
 _WARM_UP_SHARE = 0.05
 _PLAIN_SHARE = 0.15
 _OBJECTS_EXPECTED = 5
@@ -33,27 +31,15 @@ def new_detector(graph: Graph, seed: int) -> Supernet:
     return network
 
 
-def optimizer(graph: Graph) -> optax.GradientTransformation:
-    """Updates for a learning rate of 1."""
-    if os.environ.get("OPT") == "adam":
-        return optax.chain(
-            optax.clip_by_global_norm(10.0),
-            optax.adamw(1.0, b2=0.99, weight_decay=_WEIGHT_DECAY, mask=lambda p: jax.tree.map(lambda x: x.ndim > 1, p)),
-        )
-    hidden = {node.name for node in graph.nodes if node.normalized}
-    as_matrix = optax.contrib.MuonDimensionNumbers(reduction_axis=(0, 1, 2), output_axis=3)
-
-    def matrices(weights: Any) -> Any:
-        return jax.tree.map_with_path(
-            lambda path, x: as_matrix if x.ndim > 1 and path[1].key in hidden else None, weights
-        )
-
+def optimizer() -> optax.GradientTransformation:
+    """Updates of `Packed` weights for a learning rate of 1: Muon for the hidden kernels, and Adam for the rest."""
+    stacked = optax.contrib.MuonDimensionNumbers(reduction_axis=1, output_axis=2)
     muon = optax.contrib.muon(
         1.0,
         beta=0.9,
         weight_decay=_WEIGHT_DECAY,
         adam_b2=0.99,
-        muon_weight_dimension_numbers=matrices,
+        muon_weight_dimension_numbers=lambda weights: jax.tree.map(lambda x: stacked if x.ndim == 3 else None, weights),
         consistent_rms=0.2,
     )
     return optax.chain(optax.clip_by_global_norm(10.0), muon)
@@ -62,7 +48,7 @@ def optimizer(graph: Graph) -> optax.GradientTransformation:
 def learning_rate(step: int, steps: int, final_share: float = 0.02) -> float:
     """A linear warm-up, then a linear decay to `final_share` of the peak."""
     warm_up = min(1.0, (step + 1) / (_WARM_UP_SHARE * steps + 1))
-    return PEAK_LEARNING_RATE * warm_up * (1 - (1 - final_share) * step / steps)
+    return _PEAK_LEARNING_RATE * warm_up * (1 - (1 - final_share) * step / steps)
 
 
 def ema_decay(step: int) -> float:

@@ -1,0 +1,103 @@
+"""All that a search decides before any training."""
+
+import re
+
+import pytest
+
+import hwnas
+from hardware.load import load_device
+from hwnas.nas.job import prepare
+from hwnas.nas.stored import Outline, Parent
+from hwnas.runs.settings import Settings
+from search_spaces.layout import Layout
+from search_spaces.spaces import build_space
+
+
+def plan(**arguments):
+    return prepare(
+        Settings.of("search", **{"device": "stm32n6", "input_size": 192, "strategy": "gradient"} | arguments)
+    )
+
+
+def test_a_dry_run_prints_ranges_and_a_duration_and_writes_nothing(cli, tmp_path):
+    done = cli("search", "--device", "mlu270", "--max-weights-kib", 3000, "--dry-run", "--out", tmp_path / "run")
+    assert done.returncode == 0, done.stderr
+    assert len(re.findall(r"(?:latency|peak memory|weights) +[\d.]+ to [\d.]+ (?:ms|KiB)", done.stdout)) == 3
+    assert re.search(r"uncalibrated.*about \d+ min.*synthetic", done.stdout, re.DOTALL)
+    assert not (tmp_path / "run").exists()
+
+
+def test_an_unreachable_budget_exits_with_its_range_and_a_remedy(cli, tmp_path):
+    done = cli("search", "--device", "stm32n6", "--max-latency-ms", 0.01, "--out", tmp_path / "run")
+    assert done.returncode == 2
+    assert re.fullmatch(r"error: No network .* ranges from [\d.]+ to [\d.]+\. Raise --max-latency-ms.*\n", done.stderr)
+
+
+def test_budgets_that_are_reachable_only_apart_are_refused(tmp_path):
+    # A fine head needs no deep stages and so few weights; a coarse one has few pixels and so is fast.
+    path = tmp_path / "space.toml"
+    path.write_text('base = "nano"\nnecks = ["fpn"]\nstrides = [[8], [32]]')
+    latency, _, weights = plan(space=path, input_size=640, max_latency_ms=1e6).ranges
+    limits = {"max_latency_ms": 1.001 * latency.low, "max_weights_kib": 1.001 * weights.low}
+    for name, limit in limits.items():
+        assert plan(space=path, input_size=640, **{name: limit}).strategy.stages
+    with pytest.raises(hwnas.InputError, match="together"):
+        plan(space=path, input_size=640, **limits)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({}, "needs a budget"),
+        ({"max_latency_ms": -1}, "max_latency_ms is -1"),
+        ({"max_latency_ms": float("nan")}, "finite"),
+        ({"max_latency_ms": 5, "space": "nanoo"}, "Did you mean 'nano'"),
+        ({"max_latency_ms": 5, "strategy": "best"}, "'random' or 'scaled'"),
+        ({"max_latency_ms": 5, "input_size": 100}, "Use 96x96"),
+        ({"max_latency_ms": 5, "measured_ms": 4}, "--supernet"),
+        ({"max_latency_ms": 5, "supernet": "nowhere"}, "no trained supernet"),
+        ({"max_latency_ms": 5, "device": "generic", "worst_case": True}, "uncalibrated"),
+    ],
+)
+def test_bad_arguments_are_named(arguments, message):
+    with pytest.raises(hwnas.InputError, match=message):
+        plan(**arguments)
+
+
+def test_the_space_follows_the_budget():
+    assert [plan(max_weights_kib=kib).settings.space for kib in (200, 1500, 6000)] == ["micro", "nano", "small"]
+
+
+def test_frame_rate_and_worst_case_add_to_the_latency():
+    plain = plan(max_latency_ms=8, space="nano").ranges[0]
+    worst, _, _, frame, on_chip = plan(min_fps=50, worst_case=True, on_chip=True, space="nano").ranges
+    assert worst.high == pytest.approx(plain.high * load_device("stm32n6").calibration.interval[1])
+    assert (frame.measure.limit, on_chip.measure.limit) == (20, 2816)
+    assert frame.low - worst.low == pytest.approx(frame.high - worst.high)
+    assert frame.low > worst.low
+
+
+@pytest.mark.parametrize("strategy", ["random", "scaled"])
+def test_baselines_enter_distinct_networks_that_use_the_budget_and_train_as_long(strategy):
+    job, gradient = plan(max_latency_ms=8, strategy=strategy), plan(max_latency_ms=8)
+    entrants = job.strategy.entrants
+    assert len({repr(entrant) for entrant in entrants}) == len(entrants) >= 6
+    assert all(7.2 <= job.budgets.judge(entrant.graph())[0] <= 8 for entrant in entrants)
+    assert sum(n for _, n in job.strategy.stages) == pytest.approx(sum(n for _, n in gradient.strategy.stages), abs=8)
+
+
+def test_a_long_search_tries_unlike_supernets_and_a_short_one_none(tmp_path):
+    path = tmp_path / "space.toml"
+    path.write_text('base = "micro"\nblocks = ["c2f", "repvgg"]\ninput_sizes = [128, "160x192"]')
+    long, short = (plan(space=path, input_size=None, max_latency_ms=2, epochs=n).strategy for n in (80, 5))
+    assert len({c.layout.block for c, _ in long.finalists}) == len({c.size for c, _ in long.finalists}) == 2
+    assert (len(short.finalists), short.trial_steps) == (1, 0)
+
+
+def test_a_supernet_keeps_only_the_options_that_suit_another_device(tmp_path):
+    options = {c.name: c.options for c in build_space("small", load_device("stm32n6"), (64, 64), 3).choices}
+    parent = Parent(tmp_path, Outline(layout=Layout(), input_size=(64, 64), classes=3, options=options), None)
+    coarser = load_device("stm32n6").model_copy(update={"channel_alignment": 16})
+    assert (options["backbone.stem.width"], parent.graph_for(coarser).choices[0].options) == ((8, 16, 24, 32), (16, 32))
+    with pytest.raises(hwnas.InputError, match="none suits"):
+        parent.graph_for(coarser.model_copy(update={"channel_alignment": 64}))

@@ -1,0 +1,27 @@
+import runpy
+from pathlib import Path
+
+import pytest
+
+import hwnas
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+
+
+def test_the_search_from_a_table(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    best = runpy.run_path(str(EXAMPLES / "search_from_table.py"))["best"]
+    assert best.verified
+    assert best.table_share == pytest.approx(1)
+    assert best.table_latency_ms == pytest.approx(best.latency_ms, rel=0.05)
+    assert best.peak_memory_kib <= 256
+
+
+def test_a_block_of_ones_own_from_the_command_line(cli, tmp_path):
+    scope = ("--device", "stm32n6", "--blocks", EXAMPLES / "ghost_block.py", "--space", EXAMPLES / "ghost_space.toml")
+    done = cli("search", *scope, "--input-size", 64, "--max-weights-kib", 60, "--epochs", 2, "--out", tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert "Verified for stm32n6" in done.stdout
+    assert all(line.startswith(("search ", "train ", "warning: ")) for line in done.stderr.splitlines()), done.stderr
+    with pytest.raises(hwnas.InputError, match=r"no block 'ghost'.*--blocks"):
+        hwnas.train(tmp_path, device="stm32n6", out=tmp_path / "again")
