@@ -10,7 +10,7 @@ import numpy as np
 from hardware.schema import PRECISION_BYTES, Device, Precision
 from latency.differentiable.decisions import Decisions, Diagram
 from latency.differentiable.wiring import Group, Wiring, with_boundary
-from latency.graph.choices import Channels, Choice, Selection
+from latency.graph.choices import Channels, Choice, Segment, Selection
 from latency.graph.ir import Graph, Node
 from latency.layers import Kind, Layer, Unit
 from latency.lowering import boundary_layer, layer_of, node_units
@@ -96,11 +96,13 @@ def _part(graph: Graph, nodes: Sequence[Node]) -> Graph:
 
 
 def _variables(part: Graph) -> list[Choice | Channels]:
-    """All in `part` that depends on a choice. Of a concatenation's parts only the sum counts."""
+    """All in `part` that depends on a choice. Of a concatenation's parts only their sum and number count."""
     found: list[Any] = []
     for node in part.nodes:
         names = node.outputs if node.op == "Concat" else (*node.inputs, *node.outputs)
         found += [*(part.tensors[name].shape for name in names if name), *node.attrs.values(), node.op]
+        if node.op == "Concat":
+            found.append(Channels(tuple(Segment(1, part.tensors[name].when) for name in node.inputs)))
     return list(dict.fromkeys(_varying(tuple(found))))
 
 

@@ -13,10 +13,11 @@ from hardware.schema import Device
 from latency.costs.common import KIB, Constants
 from latency.differentiable.batching import chunked
 from latency.differentiable.catalogue import catalogue
-from latency.differentiable.relaxation import relax
+from latency.differentiable.relaxation import Costing, estimate, relax
 from latency.differentiable.twin import Twin
 from latency.graph.choices import Choice, Option
 from latency.graph.ir import Graph
+from latency.layers import Array
 from latency.tables import LatencyTable
 from latency.tables.keys import start_key
 
@@ -51,11 +52,11 @@ class CostModel:
         layers = catalogue(graph, device, precision)
         self._twin = Twin(layers, device)
         keys = [*(variant.key for variant in layers.variants), start_key(precision)]
-        self._table_us = table.latencies_ms(keys, device) * 1e3 if table else None
-        costs = jax.jit(self._costs)
-        on_this_device = chunked(lambda indices: costs(indices, {}))
-        self._discrete = jax.jit(lambda indices, c: costs(indices, c) if c else on_this_device(indices))
-        self._relaxed = jax.jit(relax(self._discrete, self.option_mask))
+        *listed, self._start_us = table.latencies_ms(keys, device) * 1e3 if table else np.full(len(keys), np.nan)
+        self._listed_us = np.array(listed)
+        self._weights_kib = self._twin.layers.weight_bytes / KIB
+        self._discrete = _batchable(self._costs)
+        self._relaxed = jax.jit(relax(self._discrete, self._expected, self.option_mask))
 
     def __call__(self, probabilities: ArrayLike, constants: Mapping[str, ArrayLike] | None = None) -> Cost:
         """The expected cost of a network whose options are drawn with (choices, options) `probabilities`.
@@ -91,19 +92,32 @@ class CostModel:
         return {name: jnp.asarray(value, float) for name, value in (constants or {}).items()}
 
     def _costs(self, indices: jax.Array, replaced: Constants) -> jax.Array:
-        c = {**self.constants, **replaced}
-        rows = self._twin.rows(indices, c)
-        row_us, start_us = rows.latency_us, c["fixed_us"]
-        if self._table_us is not None:
-            listed = jnp.asarray(self._table_us)[rows.variant]
-            row_us = jnp.where(jnp.isnan(listed), row_us, listed)
-            start_us = start_us if np.isnan(self._table_us[-1]) else self._table_us[-1]
-        # Whole KiB and the rest apart, since float32 counts bytes exactly only up to 16 MiB.
-        whole_kib = jnp.floor(rows.weight_bytes / KIB)
-        weights_kib = whole_kib.sum() + (rows.weight_bytes - whole_kib * KIB).sum() / KIB
-        memory_kib = c["memory_slack"] * rows.memory_bytes.max() / KIB
-        costs = jnp.stack([(row_us.sum() + start_us) / 1e3, memory_kib, weights_kib])
+        variant, latency_us, memory_kib = self._network(indices, {**self.constants, **replaced})
+        costs = jnp.stack([latency_us / 1e3, memory_kib, jnp.asarray(self._weights_kib)[variant].sum()])
         return jnp.where(jnp.all((indices >= 0) & (indices < self.option_mask.sum(axis=-1))), costs, jnp.nan)
+
+    def _expected(self, probabilities: jax.Array, replaced: Constants) -> jax.Array:
+        """What layers cost on their own has an exact mean. Only what they do to each other is estimated."""
+        rest_us, memory_kib = estimate(_batchable(self._interactions), self.option_mask, probabilities, replaced)
+        latency_us = self._twin.expected_sum(self._alone_us(replaced), probabilities) + rest_us
+        return jnp.stack([latency_us / 1e3, memory_kib, self._twin.expected_sum(self._weights_kib, probabilities)])
+
+    def _interactions(self, indices: jax.Array, replaced: Constants) -> jax.Array:
+        variant, latency_us, memory_kib = self._network(indices, {**self.constants, **replaced})
+        return jnp.stack([latency_us - jnp.asarray(self._alone_us(replaced))[variant].sum(), memory_kib])
+
+    def _alone_us(self, replaced: Constants) -> Array:
+        xp = jnp if replaced else np
+        modelled = self._twin.alone_us(xp, {**self.constants, **replaced})
+        return xp.where(np.isnan(self._listed_us), modelled, self._listed_us)
+
+    def _network(self, indices: jax.Array, c: Constants) -> tuple[jax.Array, jax.Array, jax.Array]:
+        """Each row's variant, the latency in microseconds and the peak memory in KiB."""
+        rows = self._twin.rows(indices, c)
+        listed_us = jnp.asarray(self._listed_us)[rows.variant]
+        latency_us = jnp.where(jnp.isnan(listed_us), rows.latency_us, listed_us).sum()
+        start_us = c["fixed_us"] if np.isnan(self._start_us) else self._start_us
+        return rows.variant, latency_us + start_us, c["memory_slack"] * rows.memory_bytes.max() / KIB
 
 
 def cost_model(
@@ -111,6 +125,13 @@ def cost_model(
 ) -> CostModel:
     """The cost model of a graph on a device. Layers that `table` lists take their latency from it."""
     return CostModel(graph, device, table, precision)
+
+
+def _batchable(function: Costing) -> Costing:
+    """Chunks have no reverse mode, so they serve only where no constant of the device may need a slope."""
+    traced_once = jax.jit(function)
+    in_chunks = chunked(lambda indices: traced_once(indices, {}))
+    return jax.jit(lambda indices, replaced: traced_once(indices, replaced) if replaced else in_chunks(indices))
 
 
 def _checked(values: ArrayLike, shape: tuple[int, ...], name: str) -> jax.Array:

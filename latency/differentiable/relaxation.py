@@ -1,9 +1,7 @@
 """Extend a cost of discrete networks to probabilities over their options.
 
 The expected cost of a network drawn from the probabilities is linear in each choice's own probabilities, and its
-slope is what each option costs among the other choices. Both are estimated from a few fixed draws, called anchors: the
-cost of each anchor, plus the expected change from redrawing each of its choices alone. That is exact for one-hot
-probabilities and wherever choices do not interact, and no ceiling is smoothed, so slopes see steps and cliffs.
+slope is what each option costs among the other choices. No ceiling is smoothed, so slopes see steps and cliffs.
 """
 
 from collections.abc import Callable
@@ -17,13 +15,12 @@ from latency.costs.common import Constants
 
 ANCHORS = 8
 
-Discrete = Callable[[jax.Array, Constants], jax.Array]
-"""From (choices,) option indices to a vector of costs."""
+Costing = Callable[[jax.Array, Constants], jax.Array]
+"""From (choices,) option indices, or from (choices, options) probabilities, to a vector of costs."""
 
 
-def relax(discrete: Discrete, option_mask: np.ndarray) -> Callable[[jax.Array, Constants], jax.Array]:
-    """`discrete` as a differentiable function of (choices, options) probabilities."""
-    expected = partial(_expected, discrete, option_mask)
+def relax(discrete: Costing, expected: Costing, option_mask: np.ndarray) -> Costing:
+    """`expected` for rows that need not sum to one. For one-hot rows it must equal `discrete`."""
 
     @jax.custom_jvp
     def value(probabilities: jax.Array, c: Constants) -> jax.Array:
@@ -37,14 +34,34 @@ def relax(discrete: Discrete, option_mask: np.ndarray) -> Callable[[jax.Array, C
 
     def relaxed(probabilities: jax.Array, c: Constants) -> jax.Array:
         kept = jnp.where(option_mask, probabilities, 0)
-        total = kept.sum(axis=-1, keepdims=True)
-        return value(kept / jnp.where(total > 0, total, 1), c)
+        kept = jnp.where(kept.sum(axis=-1, keepdims=True) == 0, option_mask, kept)
+        return value(kept / kept.sum(axis=-1, keepdims=True), c)
 
     return relaxed
 
 
+def estimate(discrete: Costing, option_mask: np.ndarray, probabilities: jax.Array, c: Constants) -> jax.Array:
+    """The mean of `discrete` from a few fixed draws, called anchors.
+
+    To each anchor's cost it adds the expected change from redrawing each of its choices alone. That is exact for
+    one-hot probabilities, and wherever choices do not interact.
+    """
+    anchors = _anchors(probabilities, option_mask)
+    around = partial(_around, discrete, option_mask, c)
+    nothing = jax.tree.map(jnp.zeros_like, jax.eval_shape(around, anchors[0]))
+    # Anchors are all one network once the probabilities are sharp, and then one batch is enough.
+    is_new = jnp.any(anchors != anchors[0]) | (jnp.arange(ANCHORS) == 0)
+
+    def step(previous: tuple[jax.Array, jax.Array], item: tuple[jax.Array, jax.Array]) -> tuple[tuple, tuple]:
+        result = jax.lax.cond(item[0], around, lambda _: previous, item[1])
+        return result, result
+
+    costs, changes = jax.lax.scan(step, nothing, (is_new, anchors))[1]
+    return costs.mean(axis=0) + (probabilities[..., None] * changes.mean(axis=0)).sum(axis=(0, 1))
+
+
 def _jvp(
-    expected: Discrete, primals: tuple[jax.Array, Constants], tangents: tuple[jax.Array, Constants]
+    expected: Costing, primals: tuple[jax.Array, Constants], tangents: tuple[jax.Array, Constants]
 ) -> tuple[jax.Array, jax.Array]:
     """`jax.jvp` in only those arguments that vary. Slopes in the device's constants are dear, and seldom wanted."""
     leaves, tree = jax.tree.flatten(primals)
@@ -60,23 +77,6 @@ def _jvp(
     return jax.jvp(of_moving, ({index: leaves[index] for index in moving},), (moving,))
 
 
-def _expected(discrete: Discrete, option_mask: np.ndarray, probabilities: jax.Array, c: Constants) -> jax.Array:
-    anchors = _anchors(probabilities, option_mask)
-    around = partial(_around, discrete, option_mask, c)
-    nothing = jax.tree.map(jnp.zeros_like, jax.eval_shape(around, anchors[0]))
-    # Anchors are all one network once the probabilities are sharp, and then one batch is enough.
-    is_new = jnp.any(anchors != anchors[0]) | (jnp.arange(ANCHORS) == 0)
-
-    def step(previous: tuple[jax.Array, jax.Array], item: tuple[jax.Array, jax.Array]) -> tuple[tuple, tuple]:
-        result = jax.lax.cond(item[0], around, lambda _: previous, item[1])
-        return result, result
-
-    costs, changes = jax.lax.scan(step, nothing, (is_new, anchors))[1]
-    # Taking the mean as an offset from the first keeps equal costs exact.
-    mean_cost = costs[0] + (costs - costs[0]).mean(axis=0)
-    return mean_cost + (probabilities[..., None] * changes.mean(axis=0)).sum(axis=(0, 1))
-
-
 def _anchors(probabilities: jax.Array, option_mask: np.ndarray) -> jax.Array:
     """(ANCHORS, choices) indices: a Latin hypercube, so that each option is drawn about as often as it should be."""
     strata = np.tile((np.arange(ANCHORS) + 0.5)[:, None] / ANCHORS, len(option_mask))
@@ -85,9 +85,7 @@ def _anchors(probabilities: jax.Array, option_mask: np.ndarray) -> jax.Array:
     return jnp.minimum(drawn, option_mask.sum(axis=-1) - 1)
 
 
-def _around(
-    discrete: Discrete, option_mask: np.ndarray, c: Constants, anchor: jax.Array
-) -> tuple[jax.Array, jax.Array]:
+def _around(discrete: Costing, option_mask: np.ndarray, c: Constants, anchor: jax.Array) -> tuple[jax.Array, jax.Array]:
     """The anchor's costs, and their (choices, options, costs) change when one choice takes another option."""
     counts = option_mask.sum(axis=-1)
     choice, shift = np.nonzero(option_mask[:, 1:])

@@ -1,7 +1,6 @@
 """The table of every layer configuration that some graphs can contain."""
 
 from collections.abc import Iterable, Iterator
-from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -14,7 +13,7 @@ from latency.differentiable.catalogue import Catalogue, catalogue
 from latency.differentiable.twin import Twin
 from latency.graph.ir import Graph
 from latency.layers import Layer
-from latency.simulator.plan import Plan
+from latency.simulator.plan import bounds
 from latency.tables.keys import Key, start_key
 
 _RANDOM_NETWORKS = 2048
@@ -36,9 +35,7 @@ def build_table(graphs: Iterable[Graph], device: Device, precision: Precision) -
         "latency_ms": means["latency_us"] / 1e3,
         "memory_kib": ((layers.kind > 0) * values * layers.value_bytes + costs.scratch_bytes) / KIB,
         "weights_kib": layers.weight_bytes / KIB,
-        "bound": Plan.bounds.fget(  # type: ignore[attr-defined]
-            SimpleNamespace(layers=layers, costs=costs, prefetched_us=means["prefetched_us"].to_numpy())
-        ),
+        "bound": bounds(layers, costs, means["prefetched_us"].to_numpy()),
     }
     start = start_key(precision)._asdict() | {"latency_ms": device.values["fixed_us"] / 1e3, "bound": "overhead"}
     frames = pd.DataFrame(columns).reset_index(), pd.DataFrame([start | {"memory_kib": 0.0, "weights_kib": 0.0}])
