@@ -14,8 +14,6 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-import onnx
-
 from hardware.load import load_device
 from hwnas.profiling import profile
 from latency.graph.onnx_reader import read_onnx
@@ -26,7 +24,7 @@ STOCK_HEADS = (
     "silicon/graphs/yolov8n_416_nc1.onnx",
     "silicon/graphs/yolov8n_seg_320_nc80.onnx",
     "silicon/graphs/yolo11n_256_nc1.onnx",
-    "silicon/graphs/rk_yolov8n-pose_640.onnx",
+    "silicon/graphs/yolov8n_320_nc1.onnx",
 )
 
 
@@ -60,18 +58,10 @@ def rknn_pairs(shared: Path, environments: Path) -> Iterator[tuple[str, str]]:
     for model in (shared / name for name in STOCK_HEADS):
         command = [environments / "rknn/bin/python", shared / "judges/judge_rknn.py", model]
         layers = json.loads(subprocess.run(command, capture_output=True, text=True, check=True).stdout)["layers"]
-        nodes = onnx.load(model).graph.node
         on_cpu = {finding.node for finding in profile(model, "rk3588").findings if finding.rule == "cpu-fallback"}
-        added_after = {node.output[0]: node.output[0] in on_cpu for node in nodes}
-        for node in nodes:
-            # It moves the reshape that a Concat needs behind the Sigmoid that follows.
-            if node.op_type == "Sigmoid":
-                added_after[node.output[0]] |= added_after.get(node.input[0], False)
         for layer in layers:
-            name = layer["name"].partition(":")[2]
-            tensor = re.sub(r"[-_]rs$", "", name)
-            is_cpu = name in on_cpu or (tensor != name and added_after.get(tensor, False))
-            yield layer["target"].lower(), "cpu" if is_cpu else "npu"
+            name = re.sub(r"([-_]rs)+$", "", layer["name"].partition(":")[2])
+            yield layer["target"].lower(), "cpu" if name in on_cpu else "npu"
 
 
 def main() -> None:

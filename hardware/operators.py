@@ -90,7 +90,8 @@ class Limit(BaseModel):
         """The case that is beyond the limit, for the manual."""
         if self.measure and is_condition(self.measure):
             return f"it {wording(self.measure)}{self._condition}"
-        return f"its {self._subject} is not {self._range}{self._condition}"
+        beyond = f"over {self.max}" if self.max is not None else f"not {self._range}" if self.allowed else "given"
+        return f"its {self._subject} is {beyond}{self._condition}"
 
     @property
     def _subject(self) -> str:

@@ -200,12 +200,6 @@ def batch_axis(x: Operation) -> bool:
 
 
 @_measure
-def height_axis(x: Operation) -> bool:
-    """works on the height axis"""
-    return len(x.inputs[0]) == 4 and x.attrs["axis"] == 2
-
-
-@_measure
 def ragged_split(x: Operation) -> bool:
     """has a part whose length does not divide the whole"""
     return any(axis_length(x) % max(length, 1) for length in x.attrs["split"])

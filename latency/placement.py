@@ -1,21 +1,30 @@
 """Where a device's compiler would run each node, and why."""
 
+from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from hardware.operators import PLACES, Operators, Place, onnx_operators
+from hardware.operators import PLACES, Operators, Place
 from hardware.rules import Operation
 from hardware.schema import Device
 from latency.graph.ir import Graph, Node
 
-_PARTS = {"Swish": ("Sigmoid", "Mul"), "HardSwish": ("Add", "Clip", "Mul", "Div")}
-"""How export spells what an opset lacks."""
+_PARTS = {
+    "Gelu": ("Div", "Erf", "Add", "Mul"),
+    "HardSigmoid": ("Add", "Clip", "Div"),
+    "HardSwish": ("Add", "Clip", "Mul", "Div"),
+    "LayerNormalization": ("ReduceMean", "Sub", "Pow", "Add", "Sqrt", "Div", "Mul"),
+    "Mish": ("Softplus", "Tanh", "Mul"),
+    "Swish": ("Sigmoid", "Mul"),
+}
+"""How these operators are spelt where an opset or a compiler lacks them."""
 
 
 class Verdict(NamedTuple):
     """A node's place.
 
     Attributes:
-        unit: where it is costed. A refused node is costed where its operator runs, or else on the CPU.
+        unit: where it is costed. A refused node is costed where its operator or that operator's parts run, or else
+            on the CPU.
         rule: `operator` if its type decided, `limit` if its attributes did, `unknown` if ONNX does not define it.
         reason: why it is refused, on the CPU, or off its usual unit. Otherwise empty.
     """
@@ -38,17 +47,18 @@ def runs_on_npu(graph: Graph, device: Device) -> bool:
 
 def _place_node(node: Node, graph: Graph, operators: Operators) -> Verdict:
     op = str(node.op)
-    if node.domain or op not in onnx_operators():
-        return Verdict("cpu", True, "unknown", f"{node.domain or 'ONNX'} {op} is not a standard operator")
+    if node.domain:
+        return Verdict("cpu", True, "unknown", "it is not a standard operator")
     if op == "Identity":
         return Verdict("accelerator")
     written = _as_written(node, graph, operators)
     # The compiler runs the fused form or else the parts, whichever it can do better.
-    worst_part = max(written, key=lambda name: PLACES.index(operators.place_of(name)))
-    blamed = min(worst_part, op, key=lambda name: PLACES.index(operators.place_of(name)))
+    blamed = min(_worst(written, operators), op, key=lambda name: PLACES.index(operators.place_of(name)))
     usual = operators.place_of(blamed)
     if usual == "refused":
-        return Verdict("cpu", True, "operator", f"the compiler does not take {blamed}")
+        respelt = operators.place_of(_worst(_PARTS.get(op, (op,)), operators))
+        unit = "cpu" if respelt == "refused" else respelt
+        return Verdict(unit, True, "operator", f"the compiler does not take {blamed}")
     if unreadable := next((name for name in written if name in operators.refused), None):
         return Verdict(usual, True, "operator", f"the compiler does not take {unreadable}")
     verdict = Verdict(usual, reason=f"the NPU does not run {blamed}" if usual == "cpu" else "")
@@ -63,9 +73,8 @@ def added_cpu_reshapes(graph: Graph, device: Device) -> dict[str, str]:
     """The tensors after which the compiler adds a `Reshape` of its own that runs on the CPU, with the reason."""
     if not device.operators.four_dimensional:
         return {}
-    joined = [node.outputs[0] for node in graph.nodes if node.op == "Concat" and node.attrs.get("axis") == 2]
     reasons = {}
-    for name in (name for name in (*joined, *graph.outputs) if len(graph.shape(name)) == 3):
+    for name in _reshaped_tensors(graph):
         batch, channels, length = shape = graph.shape(name)
         reshape = Operation("Reshape", {}, ((batch, channels, 1, length),), (shape,), (False,))
         if (verdict := _within_limits(Verdict("accelerator"), reshape, device.operators)).unit == "cpu":
@@ -73,10 +82,34 @@ def added_cpu_reshapes(graph: Graph, device: Device) -> dict[str, str]:
     return reasons
 
 
+def _reshaped_tensors(graph: Graph) -> Iterator[str]:
+    """Tensors of three dimensions that must change their form in four.
+
+    Grids that are joined end to end stay folded into rows, through activations, until an operator needs them flat.
+    A Concat of channels takes the form that most of its inputs have.
+    """
+    folded: set[str] = set()
+    for node in graph.nodes:
+        inputs = [name for name in node.inputs if len(graph.shape(name)) == 3 and not graph.tensors[name].constant]
+        in_rows = [name for name in inputs if name in folded]
+        if node.op == "Concat" and inputs and (node.attrs["axis"] == 2 or 2 * len(in_rows) > len(inputs)):
+            folded.update(node.outputs)
+            yield from (name for name in inputs if node.attrs["axis"] != 2 and name not in folded)
+        elif node.op in ("Sigmoid", "Relu") and in_rows:
+            folded.update(node.outputs)
+        else:
+            yield from in_rows
+    yield from (name for name in graph.outputs if len(graph.shape(name)) == 3)
+
+
+def _worst(ops: tuple[str, ...], operators: Operators) -> str:
+    return max(ops, key=lambda op: PLACES.index(operators.place_of(op)))
+
+
 def _as_written(node: Node, graph: Graph, operators: Operators) -> tuple[str, ...]:
     """The operators that the compiler sees: the file's, or for a built graph those that export would write."""
     op = str(node.op)
-    if graph.opset is None and op in _PARTS and (op == "Swish" or operators.export_opset < 14):
+    if graph.opset is None and (op == "Swish" or (op == "HardSwish" and operators.export_opset < 14)):
         return _PARTS[op]
     return node.attrs.get("spelling", (op,))
 

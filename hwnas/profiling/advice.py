@@ -27,7 +27,7 @@ def advice(graph: Graph, plan: Plan) -> Iterator[Finding]:
 def _slow_activations(graph: Graph, plan: Plan) -> Iterator[Finding]:
     """The cost of an activation is what ReLU would save, found by simulating that network too."""
     for op, name in _ACTIVATIONS.items():
-        users = [node for node in graph.nodes if node.op == op and not node.domain]
+        users = [node for node in graph.nodes if node.op == op]
         if not users:
             continue
         names = {node.name for node in users}
@@ -55,7 +55,10 @@ def _spills(plan: Plan) -> Iterator[Finding]:
 
 
 def _padded_channels(plan: Plan) -> Iterator[Finding]:
-    """One finding for each width that is not a whole number of blocks, those that idle longest first."""
+    """One finding for each width that is not a whole number of blocks, those that idle longest first.
+
+    Up to four channels are a box, a score or an image, and not a width that anyone chose.
+    """
     layers, values = plan.layers, plan.device.values
     blocks = np.where(layers.kind == Kind.DEPTHWISE, values["depthwise_block"], values["output_block"])
     blocks = np.where(blocks > 1, blocks, plan.device.channel_alignment)
@@ -64,7 +67,7 @@ def _padded_channels(plan: Plan) -> Iterator[Finding]:
     by_width: dict[tuple[int, int, int], list[int]] = {}
     for index in np.argsort(-idle_us, kind="stable").tolist():
         is_convolution = any(str(node.op).startswith("Conv") for node in plan.groups[index][:1])
-        if is_convolution and idle_us[index] > 0 and layers.unit[index] == Unit.NPU:
+        if is_convolution and idle_us[index] > 0 and layers.out_channels[index] > 4 and layers.unit[index] == Unit.NPU:
             key = int(layers.out_channels[index]), int(padded[index]), int(blocks[index])
             by_width.setdefault(key, []).append(index)
     worst = sorted(by_width.items(), key=lambda item: -idle_us[item[1]].sum())[:MOST_OF_A_KIND]

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from hardware.operators import onnx_operators
 from hwnas.profiling.report import Finding
 from latency.graph.ir import Graph, Node
 from latency.graph.onnx_reader import Reading
@@ -53,7 +52,7 @@ def compiler_findings(graph: Graph, plan: Plan) -> Iterator[Finding]:
 def lower_bound_findings(reading: Reading) -> Iterator[Finding]:
     """Nodes whose work cannot be known from the file. They are priced by the values that they read and write."""
     for node in reading.graph.nodes:
-        unknown = bool(node.domain) or node.op not in onnx_operators()
+        unknown = bool(node.domain)
         starts_guess = not reading.guessed.isdisjoint(node.outputs) and reading.guessed.isdisjoint(node.inputs)
         if unknown or starts_guess or node.op in DATA_DEPENDENT:
             why = "is unknown" if unknown else "depends on the data"
@@ -80,4 +79,4 @@ def _remedy(node: Node, verdict: Verdict) -> str:
     if verdict.rule == "limit" and node.op not in ("Resize", "Reshape"):
         return "Change that, or split it into smaller operators."
     general = "Replace it, or cut the model there and run the rest on the host."
-    return general if node.domain else _REMEDIES.get(str(node.op), general)
+    return _REMEDIES.get(str(node.op), general)

@@ -69,7 +69,7 @@ def file_precision(graph: Graph) -> str | None:
     """The precision in which most of a file's quantised weights are used, or else the one in its metadata."""
     weights: Counter[str] = Counter()
     for node in graph.nodes:
-        if node.op in PRODUCTS and not node.domain and len(node.inputs) > 1:
+        if node.op in PRODUCTS and len(node.inputs) > 1:
             types = [graph.tensors[name].quantized for name in node.inputs[:2]]
             if any(types):
                 name = "int16" if "int16" in types else "w4a8" if "int4" in types else "int8"

@@ -7,7 +7,8 @@ Beyond that form:
 - `Flatten`, `Squeeze` and `Unsqueeze` are `Reshape`, and axes are not negative.
 - A node that the file spells as other operators (Swish, Gelu, LayerNormalization, an integer convolution) lists them
   in the attribute `spelling`, since a compiler may take one spelling and refuse another.
-- An unknown operator stays, with the output shapes that the file declares, or else with that of its first input.
+- An unknown operator stays as `domain.Name`, with the output shapes that the file declares, or else with that of its
+  first input.
 """
 
 from pathlib import Path

@@ -83,6 +83,7 @@ class _Writer:
             {key: value for key, value in node.attrs.items() if key not in ("spelling", "auto_pad")},
         )
         if node.domain:
+            op = op.removeprefix(f"{node.domain}.")
             self.nodes.append(helper.make_node(op, node.inputs, node.outputs, node.name, domain=node.domain, **attrs))
         elif op in _SPELLINGS and self.opset < _SPELLINGS[op][0]:
             _SPELLINGS[op][1](self, node)
@@ -122,7 +123,7 @@ class _Writer:
             if key not in known:
                 raise InputError(f"{op} has no attribute {key!r} at opset {self.opset}. Export {name!r} at another.")
             value = float(value) if known[key].type == known[key].type.FLOAT else value
-            proto.attribute.append(helper.make_attribute(key, value, attr_type=int(known[key].type)))
+            proto.attribute.append(helper.make_attribute(key, value, attr_type=known[key].type.value))
         self.nodes.append(proto)
 
 
@@ -133,13 +134,13 @@ def _swish(out: _Writer, node: Node) -> None:
 
 
 def _hard_swish(out: _Writer, node: Node) -> None:
-    """Not by HardSigmoid, which the Myriad X compiler refuses."""
+    """In the order that both RKNN and OpenVINO fuse, and not by HardSigmoid, which the Myriad X refuses."""
     gate = out.step(node, "Clip", out.step(node, "Add", node.inputs[0], 3.0), min=0.0, max=6.0)
-    out.step(node, "Div", out.step(node, "Mul", node.inputs[0], gate), 6.0, last=True)
+    out.step(node, "Mul", node.inputs[0], out.step(node, "Div", gate, 6.0), last=True)
 
 
 def _hard_sigmoid(out: _Writer, node: Node) -> None:
-    """As the file had it, for the same reason."""
+    """As the file had it, since a compiler may take only that spelling."""
     if "Clip" not in node.attrs.get("spelling", ()):
         out.step(node, "HardSigmoid", node.inputs[0], last=True, alpha=node.attrs["alpha"], beta=node.attrs["beta"])
         return

@@ -26,6 +26,9 @@ _FOLDABLE = frozenset(
     ScatterElements ScatterND Sigmoid Sign Sin Slice Split Sqrt Squeeze Sub Sum Tile Transpose Trilu Unsqueeze Where
     Xor""".split()  # noqa: SIM905
 )
+_LOOPING = ("GatherElements", "GatherND", "ScatterElements", "ScatterND")
+_LOOP_COST = 64  # the reference runs these element by element in Python
+_FILLED_ELEMENTS = 2**16  # a larger repeated number stands for a weight, and is not worth computing with
 
 
 def dtype_name(element_type: int) -> str:
@@ -70,7 +73,10 @@ class Constants:
         unknown: list[np.ndarray | None] = [None] * len(outputs)
         if node.op_type not in _FOLDABLE or any(tensor.value is None for tensor in inputs):
             return unknown
-        if not self._afford(max(math.prod(tensor.shape) for tensor in (*inputs, *outputs))):  # type: ignore[arg-type]
+        elements = max(math.prod(tensor.shape) for tensor in (*inputs, *outputs))  # type: ignore[arg-type]
+        if elements > _FILLED_ELEMENTS and any(placeholder(tensor.value) for tensor in inputs):
+            return unknown
+        if not self.afford(elements * (_LOOP_COST if node.op_type in _LOOPING and elements > SMALL_ELEMENTS else 1)):
             return unknown
         from onnx.reference import ReferenceEvaluator  # slow to import, and most files need no folding
 
@@ -84,7 +90,8 @@ class Constants:
         except Exception:  # the reference raises all kinds; a shape that needs this value reports it later
             return unknown
 
-    def _afford(self, elements: int) -> bool:
+    def afford(self, elements: int) -> bool:
+        """Whether a constant of this size is within the limits. If so, it counts towards them."""
         if elements <= SMALL_ELEMENTS:
             return True
         if elements > min(MAX_VALUE_ELEMENTS, self._elements_left):
@@ -110,7 +117,7 @@ class Constants:
         if not path.is_file() or path.stat().st_size < offset + length:
             self.missing[location] = None
             return None
-        if not self._afford(elements):
+        if not self.afford(elements):
             return None
         with path.open("rb") as file:
             file.seek(offset)

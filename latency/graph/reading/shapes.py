@@ -12,6 +12,9 @@ from latency.graph.ir import Tensor
 from latency.graph.reading.constants import SMALL_ELEMENTS, dtype_name
 from latency.graph.reading.inputs import PartialShape, partial_shape
 
+MAX_ELEMENTS = 2**40
+"""Of one tensor. It keeps every count of bytes and operations within 64 bits."""
+
 Inferred = tuple[PartialShape | None, str | None]
 """Shape and element type, as far as they are known."""
 

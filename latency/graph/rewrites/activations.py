@@ -78,7 +78,7 @@ def _longest_match(
         node = graph.nodes[index]
         operands = [curves[name] if name in curves else _scalar(graph, name) for name in node.inputs]
         function, name = _ELEMENTWISE[str(node.op)], node.outputs[0]
-        if node.domain or name in curves or any(operand is None for operand in operands):
+        if name in curves or any(operand is None for operand in operands):
             continue
         if len(operands) != function.__code__.co_argcount - 1 or graph.shape(name) != graph.shape(source):
             continue

@@ -33,7 +33,7 @@ def fold_affine(graph: Graph) -> Graph:
 
 
 def _has_weights(node: Node, graph: Graph) -> bool:
-    if node.domain or node.op not in ("Conv", "ConvTranspose", "Gemm", "MatMul") or len(node.inputs) < 2:
+    if node.op not in ("Conv", "ConvTranspose", "Gemm", "MatMul") or len(node.inputs) < 2:
         return False
     if not all(graph.tensors[name].constant for name in node.inputs[1:]):
         return False

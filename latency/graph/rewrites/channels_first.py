@@ -70,7 +70,7 @@ def to_channels_first(graph: Graph) -> Graph:
 
 
 def _transposes(node: Node, perm: tuple[int, ...]) -> bool:
-    return node.op == "Transpose" and not node.domain and node.attrs.get("perm") == perm
+    return node.op == "Transpose" and node.attrs.get("perm") == perm
 
 
 def _feeds_convolution(names: list[str], wiring: Wiring) -> bool:
@@ -79,7 +79,7 @@ def _feeds_convolution(names: list[str], wiring: Wiring) -> bool:
 
 
 def _works_in_any_layout(node: Node, graph: Graph) -> bool:
-    if node.domain or node.op not in _ANY_LAYOUT:
+    if node.op not in _ANY_LAYOUT:
         return False
     if node.op in ("Clip", "Pad", "Resize", "Slice", "Split") and len(node.inputs) > 1:
         return False

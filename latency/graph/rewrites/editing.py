@@ -19,9 +19,9 @@ class Wiring:
                 self.readers[name].append(node)
 
     def only_reader(self, name: str, *ops: str) -> Node | None:
-        """The standard node, of one of `ops`, that is the only use of a tensor."""
+        """The node, of one of `ops`, that is the only use of a tensor."""
         readers = self.readers[name]
-        if len(readers) != 1 or name in self.outputs or readers[0].domain:
+        if len(readers) != 1 or name in self.outputs:
             return None
         return readers[0] if readers[0].op in ops else None
 

@@ -37,7 +37,7 @@ def remove_identities(graph: Graph) -> Graph:
 
 
 def _is_identity(node: Node, graph: Graph) -> bool:
-    if node.domain or len(node.inputs) != 1 or len(node.outputs) != 1:
+    if len(node.inputs) != 1 or len(node.outputs) != 1:
         return False
     if node.op == "Transpose":
         return node.attrs.get("perm") == tuple(range(len(graph.shape(node.inputs[0]))))

@@ -13,7 +13,7 @@ def fuse_layer_norms(graph: Graph) -> Graph:
     wiring = Wiring(graph)
     changes: dict[str, list[Node]] = {}
     tensors: dict[str, Tensor] = {}
-    for mean in (node for node in graph.nodes if node.op == "ReduceMean" and not node.domain):
+    for mean in (node for node in graph.nodes if node.op == "ReduceMean"):
         if not (found := _normalisation(mean, graph, wiring)):
             continue
         (parts, epsilon), axis = found, mean.attrs["axes"][0]

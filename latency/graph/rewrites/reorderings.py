@@ -45,7 +45,7 @@ def unwrap_softmax(graph: Graph) -> Graph:
 
 def _reorders(node: Node) -> bool:
     settled = {"Transpose": "perm", "Reshape": "shape"}.get(str(node.op)) in node.attrs
-    return settled and not node.domain and len(node.inputs) == 1
+    return settled and len(node.inputs) == 1
 
 
 def _composed(first: Node, second: Node) -> tuple[int, ...]:
