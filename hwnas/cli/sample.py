@@ -15,6 +15,7 @@ def sample(
     count: Annotated[int, typer.Option(min=1, help="How many networks. A dozen is enough to calibrate.")],
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the graphs and samples.csv.")],
     space: options.Space = None,
+    blocks: options.Blocks = None,
     input_size: options.InputSize = None,
     classes: Annotated[int, typer.Option(min=1, help="Classes that the detector tells apart.")] = 80,
     seed: options.Seed = 0,
@@ -24,7 +25,9 @@ def sample(
     Example: hwnas sample --device stm32n6 --input-size 192 --count 20 --out probes
     """
     from hwnas.costs import samples
+    from search_spaces.blocks import load_blocks
 
+    load_blocks(blocks)
     result = samples.sample(
         device, count=count, out=out, space=space, input_size=input_size, classes=classes, seed=seed
     )

@@ -14,6 +14,7 @@ def table(
     device: options.Device,
     out: Annotated[Path, typer.Option(metavar="FILE", help="A .csv or .parquet file.")],
     space: options.Space = None,
+    blocks: options.Blocks = None,
     input_size: options.InputSize = None,
     classes: Annotated[int, typer.Option(min=1, help="Classes that the detector tells apart.")] = 80,
 ) -> None:
@@ -22,7 +23,9 @@ def table(
     Example: hwnas table --device ascend310 --input-size 320 --classes 3 --out ascend310.csv
     """
     from hwnas.costs import tables
+    from search_spaces.blocks import load_blocks
 
+    load_blocks(blocks)
     result = tables.table(device, out=out, space=space, input_size=input_size, classes=classes)
     name = printable(result.device) + ("" if result.calibrated else " (uncalibrated)")
     stdout.print(

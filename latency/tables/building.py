@@ -7,12 +7,11 @@ import numpy as np
 import pandas as pd
 
 from hardware.schema import Device, Precision
-from latency.costs import Costs
 from latency.costs.common import KIB
 from latency.differentiable.catalogue import Catalogue, catalogue
 from latency.differentiable.twin import Twin
 from latency.graph.ir import Graph
-from latency.layers import Layer
+from latency.layers import Kind, Layer
 from latency.simulator.plan import bounds
 from latency.tables.keys import Key, start_key
 
@@ -23,41 +22,40 @@ _BATCH = 256
 def build_table(graphs: Iterable[Graph], device: Device, precision: Precision) -> pd.DataFrame:
     """A row for each distinct configuration: its `Key`, `latency_ms`, `memory_kib`, `weights_kib` and `bound`.
 
-    Whether a layer's tensors spill, and how early its weights load, depend on the layers around it. So its latency
-    is its mean over random networks that contain it.
+    Whether a layer's tensors spill, and how early its weights load, depend on the layers around it. So a row is the
+    layer's median among random networks that contain it. A mean would smear a rare spill over every network.
     """
-    totals = pd.concat([_totals(graph, device, precision) for graph in graphs]).groupby(list(Key._fields)).sum()
-    means = totals.div(totals["count"], axis="index")
-    layers = Layer(*(means[f"layer.{name}"].to_numpy() for name in Layer._fields))
-    costs = Costs(*(means[name].to_numpy() for name in Costs._fields))
-    values = layers.in_values + layers.side_values + layers.out_values / layers.pooling
-    columns = {
-        "latency_ms": means["latency_us"] / 1e3,
-        "memory_kib": ((layers.kind > 0) * values * layers.value_bytes + costs.scratch_bytes) / KIB,
-        "weights_kib": layers.weight_bytes / KIB,
-        "bound": bounds(layers, costs, means["prefetched_us"].to_numpy()),
-    }
+    typical = _medians(pd.concat([_typical(graph, device, precision) for graph in graphs]), list(Key._fields))
     start = start_key(precision)._asdict() | {"latency_ms": device.values["fixed_us"] / 1e3, "bound": "overhead"}
-    frames = pd.DataFrame(columns).reset_index(), pd.DataFrame([start | {"memory_kib": 0.0, "weights_kib": 0.0}])
-    return pd.concat(frames, ignore_index=True)
+    return pd.concat([typical, pd.DataFrame([start | {"memory_kib": 0.0, "weights_kib": 0.0}])], ignore_index=True)
 
 
-def _totals(graph: Graph, device: Device, precision: Precision) -> pd.DataFrame:
-    """For each of a graph's variants, its key, how often it occurred, and the sum of its numbers over those times."""
+def _typical(graph: Graph, device: Device, precision: Precision) -> pd.DataFrame:
+    """A row for each of a graph's variants."""
     listing = catalogue(graph, device, precision)
-    twin, size = Twin(listing, device), len(listing.variants)
+    twin = Twin(listing, device)
     evaluate = jax.jit(jax.vmap(lambda indices: twin.rows(indices, device.values)))
-    totals: dict[str, np.ndarray] = {}
-    for batch in _networks(listing, [len(choice.options) for choice in graph.choices]):
-        rows = jax.device_get(evaluate(batch))
-        numbers = {"count": 1, "latency_us": rows.latency_us, "prefetched_us": rows.prefetched_us}
-        for name, values in (numbers | rows.costs._asdict()).items():
-            weights = np.broadcast_to(values, rows.variant.shape)
-            totals[name] = totals.get(name, 0) + np.bincount(rows.variant.ravel(), weights.ravel(), size)
-    layers = pd.DataFrame([variant.layer for variant in listing.variants], dtype=float).add_prefix("layer.")
-    keys = pd.DataFrame([variant.key or start_key(precision) for variant in listing.variants])
-    frame = pd.concat([keys, layers.mul(totals["count"], axis="index"), pd.DataFrame(totals)], axis="columns")
-    return frame[[variant.key is not None for variant in listing.variants]]
+    batches = [evaluate(batch) for batch in _networks(listing, [len(choice.options) for choice in graph.choices])]
+    rows = jax.tree.map(lambda *parts: np.concatenate(parts).ravel(), *batches)
+    occurrences = pd.DataFrame({"variant": rows.variant, "latency_ms": rows.latency_us / 1e3})
+    is_layer = np.array([variant.key is not None for variant in listing.variants])
+    chosen = _medians(occurrences[is_layer[rows.variant]], ["variant"]).index.to_numpy()
+    rows = jax.tree.map(lambda values: values[chosen], rows)
+    layers = Layer(*(column[rows.variant] for column in twin.layers))
+    values = (layers.kind != Kind.EMPTY) * (layers.in_values + layers.side_values + layers.out_values / layers.pooling)
+    return pd.DataFrame([listing.variants[index].key for index in rows.variant]).assign(
+        latency_ms=rows.latency_us.astype(float) / 1e3,
+        memory_kib=(values * layers.value_bytes + rows.costs.scratch_bytes) / KIB,
+        weights_kib=layers.weight_bytes / KIB,
+        bound=bounds(layers, rows.costs, rows.prefetched_us),
+    )
+
+
+def _medians(frame: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
+    """Of each set of rows with the same `keys`, the one in the middle by latency."""
+    ordered = frame.sort_values([*keys, "latency_ms"])
+    groups = ordered.groupby(keys)["latency_ms"]
+    return ordered[groups.cumcount().to_numpy() == groups.transform("size").to_numpy() // 2]
 
 
 def _networks(listing: Catalogue, option_counts: list[int]) -> np.ndarray:

@@ -86,7 +86,10 @@ def _cell(row: Row, column: str) -> int | str:
     words = row.text(column).split("+") if column in ("activation", "fused") else [row.text(column)]
     for word in words:
         if _plain(word) not in spellings:
-            raise row.error(f"there is no {column} {word!r}. {suggest(word, sorted(set(spellings.values())))}")
+            remedy = suggest(word, sorted(set(spellings.values())))
+            if column in ("op", "fused") and not remedy.startswith("Did"):
+                remedy = "Write an ONNX operator, such as Conv."
+            raise row.error(f"there is no {column} {word!r}. {remedy}")
     return "+".join(spellings[_plain(word)] for word in words)
 
 

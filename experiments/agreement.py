@@ -1,0 +1,133 @@
+"""How closely do the differentiable model, its gradients and its tables follow the simulator?
+
+    python experiments/agreement.py [--resume]
+
+About 10 CPU minutes. For each device and built-in space it draws 200 networks, exports each, and simulates the file.
+Expected: latency and memory equal to float32 rounding, weights exact, over 95% of the gradient's rankings right, and
+table sums within 5%. Writes results/agreement.csv, a row at a time.
+"""
+
+import argparse
+import functools
+import tempfile
+from pathlib import Path
+
+import jax
+import numpy as np
+import pandas as pd
+from scipy.stats import kendalltau
+
+import hwnas
+from hardware.load import load_device, shipped_names
+from hardware.schema import Device
+from latency.graph.onnx_reader import read_onnx
+from latency.graph.onnx_writer import to_onnx
+from latency.simulator import simulate
+from latency.tables import read_table, table_latency
+from search_spaces.spaces import SPACES, build_space
+
+# Sizes at which some devices spill and others do not.
+SIZES = dict.fromkeys(SPACES, 640) | {"micro": 256, "nano": 416}
+CLASSES = 80
+CONFIDENCE = 0.99
+NOTICEABLE = 0.005
+
+
+@functools.lru_cache(maxsize=400)
+def read_back(content: bytes) -> hwnas.Graph:
+    """Cached, since devices that are alike get the same files."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "model.onnx"
+        path.write_bytes(content)
+        return read_onnx(path)
+
+
+def study(device: Device, space: str, count: int) -> dict[str, float]:
+    size, rng = SIZES[space], np.random.default_rng(0)
+    graph = build_space(space, device, (size, size), CLASSES)
+    model = hwnas.cost_model(graph, device)
+    mask, counts = model.option_mask, model.option_mask.sum(axis=1)
+    with tempfile.TemporaryDirectory() as folder:
+        written = hwnas.table(device, space=space, input_size=size, classes=CLASSES, out=Path(folder) / "table.csv")
+        table = read_table(written.path)
+
+    def exported(indices: np.ndarray) -> hwnas.Graph:
+        network, operators = graph.select(model.selection(indices)), device.operators
+        return read_back(to_onnx(network, operators.export_opset, operators.export_ir_version).SerializeToString())
+
+    def logits(indices: np.ndarray, confidence: float) -> np.ndarray:
+        others = (1 - confidence) / np.maximum(counts - 1, 1)[:, None]
+        with np.errstate(divide="ignore"):
+            return np.log(np.where(np.eye(mask.shape[1])[indices], confidence, others), dtype=np.float32)
+
+    differentiate = jax.jit(jax.jacrev(lambda x: (model(model.probabilities(x)),) * 2, has_aux=True))
+    finite = []
+
+    def slopes_and_cost(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        slopes, cost = map(np.array, differentiate(x))
+        finite.append(np.isfinite(slopes).all() and np.isfinite(cost).all())
+        return slopes[0], cost.astype(float)
+
+    predicted, simulated, summed, spills, ranked = [], [], [], [], []
+    for indices in rng.integers(counts, size=(count, len(counts))):
+        network = exported(indices)
+        plan = simulate(network, device)
+        simulated.append((plan.latency_ms, plan.peak_memory_kib, plan.weights_kib))
+        spills.append(plan.offchip_kib > 0)
+        predicted.append(slopes_and_cost(logits(indices, 1))[1])
+        summed.append(table_latency(network, device, table))
+
+        choice, changed = rng.choice(np.flatnonzero(counts > 1)), indices.copy()
+        changed[choice] = (indices[choice] + rng.integers(1, counts[choice])) % counts[choice]
+        change = simulate(exported(changed), device).latency_ms / plan.latency_ms - 1
+        if abs(change) > NOTICEABLE:
+            x = logits(indices, CONFIDENCE)
+            scores = slopes_and_cost(x)[0][choice] / np.exp(x[choice])
+            ranked.append(np.sign(scores[changed[choice]] - scores[indices[choice]]) == np.sign(change))
+    for corner in (0 * counts, counts - 1):
+        for confidence in (1, CONFIDENCE, 0.5):
+            slopes_and_cost(logits(corner, confidence))
+    slopes_and_cost(np.zeros(mask.shape, np.float32))
+
+    predicted, simulated, summed = map(np.array, (predicted, simulated, summed))
+    errors, table_errors = np.abs(predicted / simulated - 1), np.abs(summed[:, 0] / simulated[:, 0] - 1)
+    return {
+        "input_size": size,
+        "networks": count,
+        "spilling": sum(spills),
+        "latency_median": np.median(errors[:, 0]),
+        "latency_p95": np.quantile(errors[:, 0], 0.95),
+        "latency_tau": kendalltau(predicted[:, 0], simulated[:, 0]).statistic,
+        "memory_median": np.median(errors[:, 1]),
+        "weights_worst_bytes": np.abs(predicted - simulated)[:, 2].max() * 1024,
+        "changes": len(ranked),
+        "changes_ranked_right": sum(ranked),
+        "not_finite": finite.count(False),
+        "table_rows": written.rows,
+        "table_least_share": summed[:, 1].min(),
+        "table_median": np.median(table_errors),
+        "table_p95": np.quantile(table_errors, 0.95),
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--resume", action="store_true", help="keep the rows that the result file already has")
+    parser.add_argument("--count", type=int, default=200)
+    parser.add_argument("--devices", nargs="+", default=shipped_names())
+    parser.add_argument("--out", type=Path, default=Path(__file__).parent / "results" / "agreement.csv")
+    arguments = parser.parse_args()
+    rows = pd.read_csv(arguments.out).to_dict("records") if arguments.resume and arguments.out.exists() else []
+    devices = sorted(map(load_device, arguments.devices), key=lambda d: (d.channel_alignment, d.operators.export_opset))
+    for space in SPACES:
+        for device in devices:
+            if not any((row["device"], row["space"]) == (device.name, space) for row in rows):
+                rows.append({"device": device.name, "space": space} | study(device, space, arguments.count))
+                pd.DataFrame(rows).to_csv(arguments.out, index=False, float_format="%.4g")
+                print(device.name, space, flush=True)
+                jax.clear_caches()
+    print(pd.DataFrame(rows).select_dtypes("number").agg(["min", "max", "sum"]).T.to_string())
+
+
+if __name__ == "__main__":
+    main()
