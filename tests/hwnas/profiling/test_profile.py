@@ -182,7 +182,7 @@ def test_bad_input_is_one_message(cli, tmp_path):
 
 
 def test_profiling_does_not_import_jax(path):
-    code = "import sys, hwnas.profiling as p; p.profile(sys.argv[1], 'rk3588'); sys.exit('jax' in sys.modules)"
+    code = "import sys, hwnas; hwnas.profile(sys.argv[1], 'rk3588'); sys.exit('jax' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code, path]).returncode == 0
 
 
