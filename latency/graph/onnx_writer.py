@@ -122,8 +122,9 @@ class _Writer:
         for key, value in attrs.items():
             if key not in known:
                 raise InputError(f"{op} has no attribute {key!r} at opset {self.opset}. Export {name!r} at another.")
-            value = float(value) if known[key].type == known[key].type.FLOAT else value
-            proto.attribute.append(helper.make_attribute(key, value, attr_type=known[key].type.value))
+            kind = int(known[key].type)  # type: ignore[call-overload]
+            value = float(value) if kind == onnx.AttributeProto.FLOAT else value
+            proto.attribute.append(helper.make_attribute(key, value, attr_type=kind))
         self.nodes.append(proto)
 
 
