@@ -1,8 +1,8 @@
 """How start-up time, loading time and memory grow with the number of images.
 
-    python experiments/dataset_scale.py
+    python experiments/dataset_scale.py > experiments/results/dataset_scale.csv
 
-About 80 seconds. Expected: start-up grows tenfold with ten times the images, and peak memory by well under 500 MB.
+About 2 minutes. Expected: start-up grows about tenfold with ten times the images, and memory by under 500 MB.
 The images are tiny, so that the bookkeeping shows; real ones add their decoding time to start-up, but no memory.
 """
 
@@ -21,7 +21,7 @@ from hwnas.datasets import load_dataset
 from hwnas.datasets.loader import Augmentation, Loader
 
 BOXES_PER_IMAGE = 7  # as in COCO
-STEPS = 150  # enough to fill the image cache
+STEPS = 64  # enough to fill the image cache
 
 
 def grow(root: Path, start: int, stop: int) -> None:

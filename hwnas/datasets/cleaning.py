@@ -1,8 +1,7 @@
 """From labels as written to samples: images are checked, and boxes clipped or dropped, with each change counted."""
 
-import os
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -10,7 +9,7 @@ import numpy as np
 
 from hardware.errors import InputError
 from hwnas.datasets.dataset import Sample
-from hwnas.datasets.images import Probe, probe_image
+from hwnas.datasets.images import Probe, decoding_threads, probe_image
 from hwnas.datasets.source import Entry, Flaw, Flaws, Kind, Source
 
 # Fractions written with few decimals overshoot by less than this, which is not worth a warning.
@@ -81,13 +80,12 @@ def _refuse_fractions(entries: Sequence[Entry]) -> None:
         )
 
 
-def _probe_all(images: Sequence[Path]) -> Iterator[Probe | str]:
+def _probe_all(images: Sequence[Path]) -> list[Probe | str]:
     """Each image's probe, or the reason why it cannot be used."""
     tasks = [images[start : start + _IMAGES_PER_TASK] for start in range(0, len(images), _IMAGES_PER_TASK)]
     # Pillow warns of the same damage that the caller counts.
-    with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
-        for probes in pool.map(lambda task: [_probe(image) for image in task], tasks):
-            yield from probes
+    with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(decoding_threads()) as pool:
+        return [probe for probes in pool.map(lambda task: list(map(_probe, task)), tasks) for probe in probes]
 
 
 def _probe(image: Path) -> Probe | str:

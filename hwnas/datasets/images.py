@@ -1,6 +1,7 @@
 """Reading images as upright 8-bit RGB, and the one way in which they are resized for a network."""
 
 import io
+import os
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -60,6 +61,11 @@ def fitted_size(width: int, height: int, size: tuple[int, int]) -> tuple[int, in
 def resize(image: Image.Image, width: int, height: int) -> np.ndarray:
     """(height, width, 3) uint8, antialiased. Training and scoring share this, so a network sees the same texture."""
     return np.asarray(image.resize((width, height), Image.Resampling.BILINEAR))
+
+
+def decoding_threads() -> int:
+    """Half the cores, up to eight: only the decoders run outside Python's lock, so more threads just queue for it."""
+    return min(8, max(1, (os.cpu_count() or 1) // 2))
 
 
 @contextmanager

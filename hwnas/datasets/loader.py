@@ -1,7 +1,6 @@
 """Training batches of one fixed shape. Each is a pure function of the seed and the step, so a run resumes anywhere."""
 
 import functools
-import os
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -20,7 +19,7 @@ from hwnas.datasets.augmentation import (
     recolour,
 )
 from hwnas.datasets.dataset import Sample
-from hwnas.datasets.images import fitted_size, read_image, resize
+from hwnas.datasets.images import decoding_threads, fitted_size, read_image, resize
 
 __all__ = ["NO_AUGMENTATION", "Augmentation", "Batch", "Loader"]
 
@@ -68,7 +67,7 @@ class Loader:
 
     def batches(self, start: int, stop: int, augmentation_at: Callable[[int], Augmentation]) -> Iterator[Batch]:
         """The batches of steps `start` to `stop` - 1, prepared ahead in the background."""
-        workers = min(8, max(1, (os.cpu_count() or 1) // 2))
+        workers = decoding_threads()
         ahead: deque[Future[Batch]] = deque()
         with ThreadPoolExecutor(workers, thread_name_prefix="loader") as pool:
             for step in range(start, stop):
