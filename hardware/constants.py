@@ -43,6 +43,10 @@ DEFINITIONS = {
     "pixel_block": _count("Output pixels that the matrix unit makes at once.", 1),
     "image_block": _count("Input block of a layer that reads an image, of four channels or fewer.", 4, ARRAY),
     "sum_block": _count("Products of one output, over all taps and input channels, that it takes at once.", 1, ARRAY),
+    "patch_side": _count("Side of the square of output pixels that it works on.", 1, ARRAY),
+    "edge_waste": _share("Share of their time that a patch's pixels beyond the edge cost.", 1, ARRAY),
+    "pointwise_stall": Definition("Extra time of a 1x1 kernel, as a multiple of its time at the peak rate.", 0, ARRAY),
+    "fetch_cycles": Definition("Cycles to bring one byte of a convolution's input into the matrix unit.", 0, ARRAY),
     "min_steps": _count("Fewest steps that one block of outputs takes, however few its inputs.", 1, ARRAY),
     "depthwise_macs_per_cycle": _positive("Depthwise multiply-accumulates of one core.", None, ARRAY),
     "depthwise_block": _count("Channels that a depthwise convolution takes at once.", 1),
@@ -62,7 +66,9 @@ DEFINITIONS = {
     "transpose_steps": Definition("Vector steps for a value that changes layout.", 2),
     "softmax_steps": Definition("Vector steps for a value of a softmax or a normalisation.", 6),
     "vector_mac_steps": Definition("Vector steps for a MAC that the engine does not take.", 0.1, ENGINE),
+    "channel_cut_steps": Definition("Vector steps for an input value of a layer cut by channels.", 0, ENGINE),
     # Memory
+    "line_buffer_kib": _count("Buffer for the input rows that the engine works on.", 1e9, ENGINE),
     "onchip_kib": Definition("On-chip memory that holds tensors between layers.", fittable=False),
     "onchip_gb_per_s": _positive("Bandwidth of that memory.", 1e6),
     "fast_kib": Definition("The part of it in the banks next to the NPU, which fills first.", 1e9, STREAM),
@@ -74,7 +80,9 @@ DEFINITIONS = {
     "prefetch_kib": Definition("Weights that can be loaded ahead of their layer.", 0),
     "overlap": _share("Share of the shorter of computing and transfers that hides behind the longer.", 1),
     "unit_overlap": _share("The same between the matrix unit, the vector unit and on-chip memory.", 1),
-    "memory_slack": _count("Memory that the vendor's allocator reserves, over the bytes that are alive.", 1),
+    "late_release": Definition(
+        "1 if memory is free again only one layer after its last use.", 0, MACHINES, 0, 1, False
+    ),
     # Overheads
     "fixed_us": Definition("Cost of starting one inference.", 0),
     "layer_us": Definition("Cost of starting one layer or epoch.", 0),

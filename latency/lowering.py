@@ -13,6 +13,8 @@ from latency.layers import Kind, Layer, Unit, stack
 from latency.placement import place
 
 INTEGER_BIAS_BYTES = 4
+TWO_TABLES = ("Mish", "Gelu")
+"""Activations that take two transcendental functions where no look-up table is fused."""
 UNITS = {"accelerator": Unit.NPU, "vector": Unit.VECTOR, "cpu": Unit.CPU}
 
 
@@ -84,7 +86,7 @@ def layer_of(group: Sequence[Node], graph: Graph, device: Device, precision: Pre
     else:
         layer = _pool(head, graph) if kind_of(head) == Kind.POOL else _by_value(head, graph)
 
-    tables, residual_values, pooling = 0, 0, 1.0
+    tables, residual_values, pooling = layer.tables, 0, 1.0
     for node in group[1:]:
         written = prod(graph.shape(node.outputs[0]))
         tables += kind_of(node) == Kind.TABLE
@@ -180,7 +182,8 @@ def _by_value(node: Node, graph: Graph) -> Layer:
     if node.op in ("Slice", "Gather"):
         read = written
     in_channels, out_channels = (max(ceil(values / (height * width)), 1) for values in (read, written))
-    return Layer(kind_of(node), Unit.NPU, height, width, in_channels, height, width, out_channels)
+    layer = Layer(kind_of(node), Unit.NPU, height, width, in_channels, height, width, out_channels)
+    return layer._replace(tables=int(node.op in TWO_TABLES))
 
 
 def _depthwise_block(channels: int, device: Device) -> int:

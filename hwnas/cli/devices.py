@@ -66,8 +66,9 @@ def _list(found: tuple["Device", ...]) -> None:
 def _show(device: "Device") -> None:
     stdout.print(f"{device.name}: {device.description}")
     stdout.print(
-        f"{device.machine} machine, {device.cores} core(s), {_peak_tops(device):.3g} TOPS at {device.default_precision}; "
-        f"computes in {', '.join(device.precisions)}; searched widths are multiples of {device.channel_alignment}"
+        f"{device.machine} machine, {device.cores} core(s), {_peak_tops(device):.3g} TOPS at "
+        f"{device.default_precision}; computes in {', '.join(device.precisions)}; "
+        f"searched widths are multiples of {device.channel_alignment}"
     )
     if fit := device.calibration:
         low, high = fit.interval

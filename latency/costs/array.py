@@ -1,19 +1,25 @@
 """A tiled MAC array with a vector unit and DMA. Cores share each layer."""
 
-from latency.costs.common import Constants, Namespace, Work, ceil_div, round_up, vector_steps
+from latency.costs.common import Constants, Namespace, Work, ceil_div, is_conv, round_up, vector_steps
 from latency.costs.tiling import Tiling
 from latency.layers import Array, Kind, Layer, Residence
 
+IMAGE_CHANNELS = 4
+
 
 def work(xp: Namespace, c: Constants, layer: Layer, tiling: Tiling, residence: Residence) -> Work:
-    pixels = round_up(xp, layer.out_pixels, c["pixel_block"])
-    dense = _dense_macs(xp, c, layer) / (c["macs_per_cycle"] * c["mac_efficiency"])
+    # A 1x1 kernel uses each input once, where a window uses it for every tap, so its operands may arrive too slowly.
+    stretch = 1 / c["mac_efficiency"] + (layer.taps == 1) * c["pointwise_stall"]
+    dense = _dense_macs(xp, c, layer) * stretch / c["macs_per_cycle"]
     depthwise_rate = xp.minimum(c["depthwise_macs_per_cycle"], c["macs_per_cycle"])
     depthwise = layer.taps * round_up(xp, layer.out_channels, c["depthwise_block"]) / depthwise_rate
-    matrix = pixels * ((layer.kind == Kind.CONV) * dense + (layer.kind == Kind.DEPTHWISE) * depthwise)
+    per_pixel = ((layer.kind == Kind.CONV) * dense + (layer.kind == Kind.DEPTHWISE) * depthwise) / layer.mac_rate
+    fetch = is_conv(layer) * layer.in_values * layer.value_bytes * c["fetch_cycles"]
+    matrix = (round_up(xp, layer.out_pixels, c["pixel_block"]) * per_pixel + fetch) * _edge_waste(xp, c, layer)
+    steps = vector_steps(xp, c, layer) + _regrouped_values(xp, c, layer) * c["transpose_steps"]
     return Work(
-        matrix_cycles=matrix / (layer.mac_rate * c["cores"]),
-        vector_cycles=vector_steps(xp, c, layer) * layer.value_bytes / (c["vector_values_per_cycle"] * c["cores"]),
+        matrix_cycles=matrix / c["cores"],
+        vector_cycles=steps * layer.value_bytes / (c["vector_values_per_cycle"] * c["cores"]),
         read_passes=tiling.read_passes,
         weight_passes=tiling.weight_passes,
     )
@@ -23,7 +29,21 @@ def _dense_macs(xp: Namespace, c: Constants, layer: Layer) -> Array:
     """MACs for one output pixel, padding included. Small groups share a block, with zeros between them."""
     groups_in_block = xp.clip(ceil_div(xp, c["output_block"] * layer.groups, layer.out_channels), 1, layer.groups)
     inputs = layer.in_channels / layer.groups * groups_in_block
-    block = xp.where(layer.in_channels <= 4, xp.minimum(c["image_block"], c["input_block"]), c["input_block"])
+    image_block = xp.minimum(c["image_block"], c["input_block"])
+    block = xp.where(layer.in_channels <= IMAGE_CHANNELS, image_block, c["input_block"])
     depth = round_up(xp, layer.taps * round_up(xp, inputs, block), c["sum_block"])
-    depth = xp.maximum(depth, c["min_steps"] * c["input_block"])
-    return depth * round_up(xp, layer.out_channels, c["output_block"])
+    return xp.maximum(depth, c["min_steps"] * c["input_block"]) * round_up(xp, layer.out_channels, c["output_block"])
+
+
+def _edge_waste(xp: Namespace, c: Constants, layer: Layer) -> Array:
+    """A feature map is worked in square patches, and those that hang over its edge still cost a share of their time."""
+    patched = round_up(xp, layer.out_height, c["patch_side"]) * round_up(xp, layer.out_width, c["patch_side"])
+    return 1 + (layer.out_width > 1) * c["edge_waste"] * (patched / layer.out_pixels - 1)
+
+
+def _regrouped_values(xp: Namespace, c: Constants, layer: Layer) -> Array:
+    """Groups that straddle the blocks in which channels are stored are moved apart, and together again afterwards."""
+    size = layer.in_channels / layer.groups
+    small, large = xp.minimum(size, c["input_block"]), xp.maximum(size, c["input_block"])
+    straddles = (layer.kind == Kind.CONV) & (layer.groups > 1) & (round_up(xp, large, small) != large)
+    return straddles * (layer.in_values + layer.out_values)

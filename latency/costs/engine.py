@@ -1,11 +1,13 @@
 """A convolution engine whose MACs can be arranged in several modes, beside programmable vector cores."""
 
-from latency.costs.common import Constants, Namespace, Work, ceil_div, is_conv, round_up, vector_steps
+from latency.costs.common import KIB, Constants, Namespace, Work, ceil_div, floor_div, is_conv, round_up, vector_steps
 from latency.costs.tiling import Tiling
 from latency.layers import Array, Kind, Layer, Residence, Unit
 
 MODES = ((1, 0), (2, 5), (4, 11), (8, 19), (16, 31))
 """Input channels taken at once, and the cycles that it takes to add up their sums."""
+MIN_TILE_WIDTH = 64
+ROW_BLOCK = 8
 
 
 def work(xp: Namespace, c: Constants, layer: Layer, tiling: Tiling, residence: Residence) -> Work:
@@ -18,6 +20,7 @@ def work(xp: Namespace, c: Constants, layer: Layer, tiling: Tiling, residence: R
     engine = parts * pixels * _cycles_per_pixel(xp, c, inputs, outputs, layer.taps) / c["mac_efficiency"]
     on_engine = is_conv(layer) & (layer.unit == Unit.NPU)
     steps = vector_steps(xp, c, layer) + (layer.unit == Unit.VECTOR) * layer.macs * c["vector_mac_steps"]
+    steps += on_engine * _cut_by_channel(xp, c, layer, inputs) * layer.in_values * c["channel_cut_steps"]
     return Work(
         matrix_cycles=on_engine * engine / layer.mac_rate,
         vector_cycles=steps / c["vector_values_per_cycle"],
@@ -25,6 +28,16 @@ def work(xp: Namespace, c: Constants, layer: Layer, tiling: Tiling, residence: R
         read_passes=tiling.read_passes,
         weight_passes=tiling.weight_passes,
     )
+
+
+def _cut_by_channel(xp: Namespace, c: Constants, layer: Layer, inputs: Array) -> Array:
+    """Whether the input rows that a window needs overflow the line buffer, even in the narrowest tile.
+
+    The vector cores then copy the input into slices of channels, and add up the slices' results.
+    """
+    width = round_up(xp, layer.in_width / xp.maximum(floor_div(xp, layer.in_width, MIN_TILE_WIDTH), 1), ROW_BLOCK)
+    rows = xp.minimum(layer.kernel_height + layer.stride + 2, layer.in_height)
+    return rows * width * inputs * layer.value_bytes > c["line_buffer_kib"] * KIB
 
 
 def _cycles_per_pixel(xp: Namespace, c: Constants, inputs: Array, outputs: Array, taps: Array) -> Array:

@@ -27,11 +27,12 @@ def work(xp: Namespace, c: Constants, layer: Layer, tiling: Tiling, residence: R
     too_large = dense & (xp.maximum(layer.kernel_height, layer.kernel_width) > c["max_kernel"])
     epochs = xp.where(too_large, ceil_div(xp, layer.kernel_height, WINDOW), 1)
     sums, sum_bytes = (epochs > 1) * epochs, layer.out_values * PARTIAL_SUM_BYTES
-    reserved = residence.onchip_bytes * c["memory_slack"]
-    spilled = sums - xp.clip(floor_div(xp, c["onchip_kib"] * KIB - reserved, sum_bytes), 0, sums)
+    spilled = sums - xp.clip(floor_div(xp, c["onchip_kib"] * KIB - residence.onchip_bytes, sum_bytes), 0, sums)
 
     steps = vector_steps(xp, c, layer) + is_conv(layer) * epochs * layer.out_values
-    slowdown = 1 + c["far_bank_slowdown"] * xp.maximum(1 - c["fast_kib"] * KIB / xp.maximum(reserved, 1), 0)
+    slowdown = 1 + c["far_bank_slowdown"] * xp.maximum(
+        1 - c["fast_kib"] * KIB / xp.maximum(residence.onchip_bytes, 1), 0
+    )
     return Work(
         matrix_cycles=matrix * slowdown / layer.mac_rate,
         vector_cycles=steps * layer.value_bytes * slowdown / c["vector_values_per_cycle"],

@@ -9,7 +9,7 @@ from hardware.errors import InputError
 from hardware.schema import Device, Precision
 from latency.costs import Costs, layer_costs
 from latency.costs.common import KIB
-from latency.costs.memory import kept_bytes, residence_of
+from latency.costs.memory import kept_bytes, reserved_bytes, residence_of
 from latency.costs.overlap import latency_us, prefetched_us
 from latency.costs.tiling import choose_tiling
 from latency.graph.ir import Graph, Node
@@ -51,17 +51,17 @@ class Plan:
 
     @property
     def peak_memory_kib(self) -> float:
-        """Activations and scratch, on and off chip, at their fullest moment, with the allocator's slack."""
-        return self._peak_kib(self.buffers.size_bytes, self.costs.scratch_bytes) * self.device.values["memory_slack"]
+        """Activations and scratch, on and off chip, at their fullest moment."""
+        return self._peak_kib(self.buffers.size_bytes, self.costs.scratch_bytes)
 
     @property
     def onchip_kib(self) -> float:
-        reserved = self._peak_kib(self.kept_bytes, self.costs.scratch_bytes - self.costs.scratch_offchip_bytes)
-        return min(reserved * self.device.values["memory_slack"], self.device.values["onchip_kib"])
+        return self._peak_kib(self.kept_bytes, self.costs.scratch_bytes - self.costs.scratch_offchip_bytes)
 
     @property
     def offchip_kib(self) -> float:
-        return self._peak_kib(self.buffers.size_bytes - self.kept_bytes, self.costs.scratch_offchip_bytes)
+        spilled = self._lifetimes.live(self.buffers.size_bytes - self.kept_bytes)
+        return float((spilled + self.costs.scratch_offchip_bytes).max() / KIB)
 
     @property
     def weights_kib(self) -> float:
@@ -119,7 +119,7 @@ class Plan:
         return Lifetimes(self.buffers, len(self.names))
 
     def _peak_kib(self, size_bytes: np.ndarray, scratch_bytes: np.ndarray) -> float:
-        return float((self._lifetimes.live(size_bytes) + scratch_bytes).max() / KIB)
+        return float(reserved_bytes(np, self.device.values, size_bytes, scratch_bytes, self._lifetimes).max() / KIB)
 
 
 def bounds(layers: Layer, costs: Costs, prefetched_us: np.ndarray) -> list[str]:
