@@ -27,7 +27,7 @@ def chunked(function: Callable[[jax.Array], jax.Array]) -> Callable[[jax.Array],
 
     @of_batch.def_vmap
     def of_batches(outer: int, _: list[bool], batches: jax.Array) -> tuple[jax.Array, bool]:
-        _, inner, width = batches.shape
+        inner, width = batches.shape[1:]
         results = of_batch(batches.reshape(outer * inner, width))
         return results.reshape(outer, inner, results.shape[-1]), True
 

@@ -117,7 +117,7 @@ class CostModel:
         listed_us = jnp.asarray(self._listed_us)[rows.variant]
         latency_us = jnp.where(jnp.isnan(listed_us), rows.latency_us, listed_us).sum()
         start_us = c["fixed_us"] if np.isnan(self._start_us) else self._start_us
-        return rows.variant, latency_us + start_us, c["memory_slack"] * rows.memory_bytes.max() / KIB
+        return rows.variant, latency_us + start_us, rows.memory_bytes.max() / KIB
 
 
 def cost_model(

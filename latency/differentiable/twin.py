@@ -9,7 +9,7 @@ import numpy as np
 from hardware.schema import Device
 from latency.costs import Costs, layer_costs
 from latency.costs.common import Constants, Namespace
-from latency.costs.memory import kept_bytes, residence_of
+from latency.costs.memory import kept_bytes, reserved_bytes, residence_of
 from latency.costs.overlap import latency_us, prefetched_us
 from latency.differentiable.catalogue import Catalogue
 from latency.differentiable.decisions import Diagram
@@ -47,7 +47,7 @@ class Twin:
         costs = layer_costs(jnp, self._device.machine, c, layers, self._residence(size, lives, c))
         prefetched = prefetched_us(jnp, costs)
         latency = latency_us(jnp, c, costs, prefetched)
-        return Rows(variant, costs, prefetched, latency, lives.live(size) + costs.scratch_bytes)
+        return Rows(variant, costs, prefetched, latency, reserved_bytes(jnp, c, size, costs.scratch_bytes, lives))
 
     def alone_us(self, xp: Namespace, c: Constants) -> Array:
         """Each variant's latency if nothing spills and nothing is fetched ahead."""

@@ -137,7 +137,8 @@ class Wiring:
         return host, latest
 
     def _group_from(self, head: int, selection: Selection) -> Group:
-        group, longer = (), (head,)
+        group: Group = ()
+        longer: Group = (head,)
         while self._decisions.read(self._group_so_far[longer[-1]], selection) == longer:
             group = longer
             readers = (p for name in self._nodes[group[-1]].outputs for p in self._reading_nodes(name, selection))
