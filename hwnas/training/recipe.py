@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from typing import Any
 
 import jax
 import numpy as np
@@ -32,17 +33,26 @@ def new_detector(graph: Graph, seed: int) -> Supernet:
 
 
 def optimizer() -> optax.GradientTransformation:
-    """Updates of `Packed` weights for a learning rate of 1: Muon for the hidden kernels, and Adam for the rest."""
-    stacked = optax.contrib.MuonDimensionNumbers(reduction_axis=1, output_axis=2)
+    """Updates for a learning rate of 1: Muon for the hidden kernels, and Adam for the rest."""
     muon = optax.contrib.muon(
         1.0,
         beta=0.9,
         weight_decay=_WEIGHT_DECAY,
         adam_b2=0.99,
-        muon_weight_dimension_numbers=lambda weights: jax.tree.map(lambda x: stacked if x.ndim == 3 else None, weights),
+        muon_weight_dimension_numbers=_hidden_matrices,
         consistent_rms=0.2,
     )
     return optax.chain(optax.clip_by_global_norm(10.0), muon)
+
+
+def _hidden_matrices(weights: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
+    """Marks the kernels that mix channels and feed a batch norm: neither depthwise ones nor the head's last."""
+    matrix = optax.contrib.MuonDimensionNumbers(reduction_axis=(0, 1, 2), output_axis=3)
+
+    def mark(layer: dict[str, Any], x: Any) -> Any:
+        return matrix if "scale" in layer and np.ndim(x) == 4 and x.shape[2] > 1 else None
+
+    return {name: {key: mark(layer, x) for key, x in layer.items()} for name, layer in weights.items()}
 
 
 def learning_rate(step: int, steps: int, final_share: float = 0.02) -> float:

@@ -70,7 +70,8 @@ def max_pool(x: jax.Array, side: int, stride: int) -> jax.Array:
         padding = [(side // 2, side // 2) if index == axis else (0, 0) for index in range(4)]
         padded = jnp.pad(x, padding, constant_values=-jnp.inf)
         shifts = [jax.lax.slice_in_dim(padded, start, start + length, stride, axis) for start in range(side)]
-        x = jnp.stack(shifts).max(0)
+        # Not `max`: its gradient looks for an input equal to the result, and finds none if XLA recomputes and rounds.
+        x = functools.reduce(lambda a, b: jnp.where(a >= b, a, b), shifts)
     return x
 
 

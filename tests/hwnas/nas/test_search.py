@@ -20,7 +20,7 @@ neck_depth = 1
 activations = ["relu"]
 blocks = ["repvgg"]
 necks = ["fpn"]
-strides = [[16]]
+strides = [[8]]
 """
 
 
