@@ -18,7 +18,7 @@ SIZE, CHANNELS, CLASSES, BLOCKS = 8, 16, 4, 2
 WIDTHS, KERNELS = (16, 32, 64), (1, 3)
 
 
-def describe() -> hwnas.Graph:
+def describe_costs() -> hwnas.CostModel:
     """The model as the chip sees it: one call for each layer, with the same choices in the same order."""
     g = hwnas.GraphBuilder()
     x = g.conv(g.input(1, SIZE, SIZE), CHANNELS, activation="relu")
@@ -27,7 +27,7 @@ def describe() -> hwnas.Graph:
             width, kernel = g.choice("width", WIDTHS), g.choice("kernel", KERNELS)
             gated = g.multiply(g.conv(x, width, kernel=kernel), g.conv(x, width, activation="sigmoid"))
             x = g.add(x, g.conv(gated, CHANNELS, activation="relu"))
-    return g.build(g.conv(g.global_average_pool(x), CLASSES))
+    return hwnas.cost_model(g.build(g.conv(g.global_average_pool(x), CLASSES)), "stm32n6")
 
 
 class GatedBlock(nnx.Module):
@@ -67,7 +67,7 @@ def stripes(rng: np.random.Generator, count: int) -> tuple[np.ndarray, np.ndarra
 
 
 def main(steps: int = 400) -> dict[str, float]:
-    cost = hwnas.cost_model(describe(), "stm32n6")
+    cost = describe_costs()
     counts = cost.option_mask.sum(axis=1)
     least, most = (float(cost.discrete(indices).latency_ms) for indices in (0 * counts, counts - 1))
     budget_ms = least + 0.25 * (most - least)

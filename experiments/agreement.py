@@ -20,6 +20,7 @@ from scipy.stats import kendalltau
 import hwnas
 from hardware.load import load_device, shipped_names
 from hardware.schema import Device
+from latency.graph.ir import Graph
 from latency.graph.onnx_reader import read_onnx
 from latency.graph.onnx_writer import to_onnx
 from latency.simulator import simulate
@@ -34,7 +35,7 @@ NOTICEABLE = 0.005
 
 
 @functools.lru_cache(maxsize=400)
-def read_back(content: bytes) -> hwnas.Graph:
+def read_back(content: bytes) -> Graph:
     """Cached, since devices that are alike get the same files."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "model.onnx"
@@ -51,7 +52,7 @@ def study(device: Device, space: str, count: int) -> dict[str, float]:
         written = hwnas.table(device, space=space, input_size=size, classes=CLASSES, out=Path(folder) / "table.csv")
         table = read_table(written.path)
 
-    def exported(indices: np.ndarray) -> hwnas.Graph:
+    def exported(indices: np.ndarray) -> Graph:
         network, operators = graph.select(model.selection(indices)), device.operators
         return read_back(to_onnx(network, operators.export_opset, operators.export_ir_version).SerializeToString())
 

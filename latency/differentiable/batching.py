@@ -12,17 +12,20 @@ _ACCELERATOR_CHUNK = 16384
 
 
 def chunked(function: Callable[[jax.Array], jax.Array]) -> Callable[[jax.Array], jax.Array]:
-    """`function` of one vector, with bounded scratch memory under any number of `vmap`s. It has no reverse mode."""
+    """A `function` of the columns of a matrix as a function of one vector, whose `vmap`s fill those columns.
+
+    Its scratch memory is bounded under any number of them. It has no reverse mode.
+    """
 
     @jax.custom_batching.custom_vmap
     def of_batch(batch: jax.Array) -> jax.Array:
         count, width = batch.shape
         chunks = -(-count // (_CPU_CHUNK if jax.default_backend() == "cpu" else _ACCELERATOR_CHUNK))
         if chunks <= 1:
-            return jax.vmap(function)(batch)
+            return function(batch.T).T
         size = -(-count // chunks)
         padded = jnp.pad(batch, ((0, chunks * size - count), (0, 0)))
-        results = jax.lax.map(jax.vmap(function), padded.reshape(chunks, size, width))
+        results = jax.lax.map(lambda chunk: function(chunk.T).T, padded.reshape(chunks, size, width))
         return results.reshape(chunks * size, -1)[:count]
 
     @of_batch.def_vmap

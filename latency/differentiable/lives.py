@@ -1,4 +1,10 @@
-"""Sums and maxima between buffers and rows, for lifetimes that are known only when the program runs."""
+"""Sums and maxima between buffers and rows, for lifetimes that are known only when the program runs.
+
+Arrays have a column for each network, so that picking fixed rows of them is a plain copy.
+"""
+
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -7,50 +13,82 @@ import numpy as np
 from latency.differentiable.catalogue import Catalogue
 
 
+class Lists(NamedTuple):
+    """A list of indices for each owner, as (longest, owners) arrays."""
+
+    index: np.ndarray
+    valid: np.ndarray
+
+    @classmethod
+    def of(cls, owners: int, pairs: Iterable[tuple[int, int]]) -> "Lists":
+        lists: list[list[int]] = [[] for _ in range(owners)]
+        for owner, entry in pairs:
+            lists[owner].append(entry)
+        lengths = np.array([len(entries) for entries in lists])
+        valid = np.arange(max(lengths.max(), 1)) < lengths[:, None]
+        index = np.zeros(valid.shape, np.uint32)
+        index[valid] = [entry for entries in lists for entry in entries]
+        return cls(index.T, valid.T)
+
+    def fold(self, combine: Callable, entry: Callable[[jax.Array], jax.Array]) -> jax.Array:
+        """For each owner, `combine` over the `entry` of its indices, starting from zero.
+
+        As a loop this stays out of the formulas' kernels, which XLA does not vectorise once they hold many gathers.
+        """
+
+        def step(total: jax.Array, slot: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, None]:
+            return combine(total, jnp.where(slot[1][:, None], entry(slot[0]), 0)), None
+
+        start = jnp.zeros_like(entry(jnp.asarray(self.index[0])))
+        return jax.lax.scan(step, start, (self.index, self.valid))[0]
+
+
+class Links:
+    """All that is known of lifetimes before any choice is made."""
+
+    def __init__(self, catalogue: Catalogue) -> None:
+        self.rows, self.first = len(catalogue.rows.roots), catalogue.buffers[:, 0]
+        self.edge_row, self.edge_buffer = catalogue.edge_ends.T.astype(np.uint32)
+        latest = self.first.copy()
+        np.maximum.at(latest, self.edge_buffer, self.edge_row)
+        spans = ((row, buffer) for buffer, first in enumerate(self.first) for row in range(first, latest[buffer] + 1))
+        self.maybe_live = Lists.of(self.rows, spans)
+        self.written = Lists.of(self.rows, ((row, buffer) for buffer, row in enumerate(self.first)))
+        self.edges_of_row = Lists.of(self.rows, ((row, edge) for edge, row in enumerate(self.edge_row)))
+        self.edges_of_buffer = Lists.of(len(self.first), ((b, edge) for edge, b in enumerate(self.edge_buffer)))
+
+
 class Lives:
-    """The lifetimes of one network's buffers. Absent buffers must have a size of zero.
+    """`latency.costs.memory.Lives` for a batch of networks. Absent buffers must have a size of zero."""
 
-    A buffer's edges cut its longest possible life into stretches, each of which ends at a row that may read it.
-    Sums are products with 0/1 matrices, which XLA runs ten times as fast as scatters or short reductions.
-    """
-
-    def __init__(self, catalogue: Catalogue, is_read: jax.Array) -> None:
-        self._first, self._rows = catalogue.buffers[:, 0], jnp.arange(len(catalogue.rows.roots))
-        self._row, self._buffer = catalogue.edge_ends.T
-        self._is_read = is_read
-        follows = np.diff(self._buffer, prepend=-1) == 0
-        self._after = np.where(follows, np.roll(self._row, 1), self._first[self._buffer])
-        row, buffer = jnp.asarray(self._row), jnp.asarray(self._buffer)
-        self._is_alive = _sum(is_read, (buffer[:, None] == buffer) & (row[:, None] >= row)) > 0
+    def __init__(self, links: Links, is_read: jax.Array) -> None:
+        self._links, self._is_read = links, is_read
+        reader = is_read * links.edge_row[:, None].astype(np.int32)
+        self._last = jnp.maximum(links.edges_of_buffer.fold(jnp.maximum, reader.__getitem__), links.first[:, None])
 
     def live(self, per_buffer: jax.Array) -> jax.Array:
-        """For each row, the sum over the buffers that are alive while it runs."""
-        covers = (self._after[:, None] < self._rows) & (self._rows <= self._row[:, None])
-        return self.written(per_buffer) + _sum(self._is_alive * per_buffer[self._buffer], covers)
+        rows = jnp.arange(self._links.rows)[:, None]
+        return self._links.maybe_live.fold(jnp.add, lambda buffer: per_buffer[buffer] * (self._last[buffer] >= rows))
 
     def read(self, per_buffer: jax.Array) -> jax.Array:
-        return _sum(self._is_read * per_buffer[self._buffer], self._rows == self._row[:, None])
+        per_edge = self._is_read * per_buffer[self._links.edge_buffer]
+        return self._links.edges_of_row.fold(jnp.add, per_edge.__getitem__)
 
     def written(self, per_buffer: jax.Array) -> jax.Array:
-        return _sum(per_buffer, self._rows == self._first[:, None])
+        return self._links.written.fold(jnp.add, per_buffer.__getitem__)
 
     def at_birth(self, per_row: jax.Array) -> jax.Array:
-        return per_row[self._first]
+        return per_row[self._links.first]
 
     def peak(self, per_row: jax.Array) -> jax.Array:
-        """For each buffer, the greatest value during its life."""
-        owns = jnp.arange(len(self._first)) == self._buffer[:, None]
-        length = 1 + _sum(self._is_alive * (self._row - self._after), owns).astype(jnp.int32)
         # Level k holds the maxima of 2**k rows in a run, and two such runs cover any life.
-        _, runs = jax.lax.scan(_double, per_row, 1 << jnp.arange(len(self._rows).bit_length()))
-        level = 31 - jax.lax.clz(length)
-        return jnp.maximum(runs[level, self._first], runs[level, self._first + length - (1 << level)])
+        _, runs = jax.lax.scan(_double, per_row, 1 << jnp.arange(self._links.rows.bit_length()))
+        first, network = self._links.first[:, None], jnp.arange(per_row.shape[1])
+        level = 31 - jax.lax.clz((self._last + 1 - first).astype(jnp.int32))
+        return jnp.maximum(runs[level, first, network], runs[level, self._last + 1 - (1 << level), network])
 
 
 def _double(maxima: jax.Array, length: jax.Array) -> tuple[jax.Array, jax.Array]:
     """From the maxima of runs of `length` rows to those of twice the length."""
-    return jnp.maximum(maxima, jnp.roll(maxima, -length)), maxima
-
-
-def _sum(values: jax.Array, belongs: jax.Array) -> jax.Array:
-    return jnp.matmul(values.astype(float), belongs.astype(float), precision="highest")
+    ahead = jnp.minimum(jnp.arange(len(maxima)) + length, len(maxima) - 1)
+    return jnp.maximum(maxima, maxima[ahead]), maxima

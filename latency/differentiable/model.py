@@ -55,7 +55,7 @@ class CostModel:
         *listed, self._start_us = table.latencies_ms(keys, device) * 1e3 if table else np.full(len(keys), np.nan)
         self._listed_us = np.array(listed)
         self._weights_kib = self._twin.layers.weight_bytes / KIB
-        self._discrete = _batchable(self._costs)
+        self._discrete = _of_one_network(self._costs)
         self._relaxed = jax.jit(relax(self._discrete, self._expected, self.option_mask))
 
     def __call__(self, probabilities: ArrayLike, constants: Mapping[str, ArrayLike] | None = None) -> Cost:
@@ -92,32 +92,34 @@ class CostModel:
         return {name: jnp.asarray(value, float) for name, value in (constants or {}).items()}
 
     def _costs(self, indices: jax.Array, replaced: Constants) -> jax.Array:
-        variant, latency_us, memory_kib = self._network(indices, {**self.constants, **replaced})
-        costs = jnp.stack([latency_us / 1e3, memory_kib, jnp.asarray(self._weights_kib)[variant].sum()])
-        return jnp.where(jnp.all((indices >= 0) & (indices < self.option_mask.sum(axis=-1))), costs, jnp.nan)
+        """From (choices, networks) indices to (3, networks) costs."""
+        variant, latency_us, memory_kib = self._networks(indices, {**self.constants, **replaced})
+        costs = jnp.stack([latency_us / 1e3, memory_kib, jnp.asarray(self._weights_kib)[variant].sum(axis=0)])
+        exists = (indices >= 0) & (indices < self.option_mask.sum(axis=-1, keepdims=True))
+        return jnp.where(exists.all(axis=0), costs, jnp.nan)
 
     def _expected(self, probabilities: jax.Array, replaced: Constants) -> jax.Array:
         """What layers cost on their own has an exact mean. Only what they do to each other is estimated."""
-        rest_us, memory_kib = estimate(_batchable(self._interactions), self.option_mask, probabilities, replaced)
+        rest_us, memory_kib = estimate(_of_one_network(self._interactions), self.option_mask, probabilities, replaced)
         latency_us = self._twin.expected_sum(self._alone_us(replaced), probabilities) + rest_us
         return jnp.stack([latency_us / 1e3, memory_kib, self._twin.expected_sum(self._weights_kib, probabilities)])
 
     def _interactions(self, indices: jax.Array, replaced: Constants) -> jax.Array:
-        variant, latency_us, memory_kib = self._network(indices, {**self.constants, **replaced})
-        return jnp.stack([latency_us - jnp.asarray(self._alone_us(replaced))[variant].sum(), memory_kib])
+        variant, latency_us, memory_kib = self._networks(indices, {**self.constants, **replaced})
+        return jnp.stack([latency_us - jnp.asarray(self._alone_us(replaced))[variant].sum(axis=0), memory_kib])
 
     def _alone_us(self, replaced: Constants) -> Array:
         xp = jnp if replaced else np
         modelled = self._twin.alone_us(xp, {**self.constants, **replaced})
         return xp.where(np.isnan(self._listed_us), modelled, self._listed_us)
 
-    def _network(self, indices: jax.Array, c: Constants) -> tuple[jax.Array, jax.Array, jax.Array]:
+    def _networks(self, indices: jax.Array, c: Constants) -> tuple[jax.Array, jax.Array, jax.Array]:
         """Each row's variant, the latency in microseconds and the peak memory in KiB."""
         rows = self._twin.rows(indices, c)
         listed_us = jnp.asarray(self._listed_us)[rows.variant]
-        latency_us = jnp.where(jnp.isnan(listed_us), rows.latency_us, listed_us).sum()
+        latency_us = jnp.where(jnp.isnan(listed_us), rows.latency_us, listed_us).sum(axis=0)
         start_us = c["fixed_us"] if np.isnan(self._start_us) else self._start_us
-        return rows.variant, latency_us + start_us, rows.memory_bytes.max() / KIB
+        return rows.variant, latency_us + start_us, rows.memory_bytes.max(axis=0) / KIB
 
 
 def cost_model(
@@ -127,11 +129,10 @@ def cost_model(
     return CostModel(graph, device, table, precision)
 
 
-def _batchable(function: Costing) -> Costing:
-    """Chunks have no reverse mode, so they serve only where no constant of the device may need a slope."""
-    traced_once = jax.jit(function)
-    in_chunks = chunked(lambda indices: traced_once(indices, {}))
-    return jax.jit(lambda indices, replaced: traced_once(indices, replaced) if replaced else in_chunks(indices))
+def _of_one_network(function: Costing) -> Costing:
+    """`function` takes a column for each network. Chunks have no reverse mode, so replaced constants go without."""
+    in_chunks = chunked(lambda indices: function(indices, {}))
+    return jax.jit(lambda indices, c: function(indices[:, None], c)[:, 0] if c else in_chunks(indices))
 
 
 def _checked(values: ArrayLike, shape: tuple[int, ...], name: str) -> jax.Array:

@@ -28,7 +28,9 @@ def relax(discrete: Costing, expected: Costing, option_mask: np.ndarray) -> Cost
         is_soft = jnp.any((probabilities > 0).sum(axis=-1) > 1)
         start = is_soft, discrete(probabilities.argmax(axis=-1), c)
         # Under `vmap` a `cond` runs both branches, but a loop runs only while some member of the batch needs it.
-        return jax.lax.while_loop(lambda state: state[0], lambda _: (jnp.array(False), expected(probabilities, c)), start)[1]
+        return jax.lax.while_loop(
+            lambda state: state[0], lambda _: (jnp.array(False), expected(probabilities, c)), start
+        )[1]
 
     value.defjvp(partial(_jvp, expected), symbolic_zeros=True)
 

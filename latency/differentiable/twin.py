@@ -1,6 +1,7 @@
-"""The simulator in JAX: one network of a space, from its options' indices, by gathers and the shared formulas."""
+"""The simulator in JAX: networks of a space, from their options' indices, by gathers and the shared formulas."""
 
-from typing import NamedTuple
+from types import SimpleNamespace
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,12 +14,12 @@ from latency.costs.memory import kept_bytes, reserved_bytes, residence_of
 from latency.costs.overlap import latency_us, prefetched_us
 from latency.differentiable.catalogue import Catalogue
 from latency.differentiable.decisions import Diagram
-from latency.differentiable.lives import Lives
+from latency.differentiable.lives import Links, Lives
 from latency.layers import Array, Layer, Residence, stack
 
 
 class Rows(NamedTuple):
-    """One network, with an entry for each row of the catalogue."""
+    """(rows, networks) arrays."""
 
     variant: jax.Array
     costs: Costs
@@ -31,23 +32,26 @@ class Twin:
     """`layers` has an entry for each variant of the catalogue."""
 
     def __init__(self, catalogue: Catalogue, device: Device) -> None:
-        self._catalogue, self._device = catalogue, device
+        self._catalogue, self._device, self._links = catalogue, device, Links(catalogue)
         self.layers = stack([variant.layer for variant in catalogue.variants])
         self._output_bytes = np.zeros((len(catalogue.variants), catalogue.buffers[:, 1].max() + 1))
         for sizes, variant in zip(self._output_bytes, catalogue.variants, strict=True):
             sizes[: len(variant.output_bytes)] = variant.output_bytes
 
     def rows(self, indices: jax.Array, c: Constants) -> Rows:
-        """Cost each row of the network that takes option `indices[i]` of choice `i`."""
+        """Cost each row of each network. Network `n` takes option `indices[i, n]` of choice `i`."""
         catalogue = self._catalogue
         variant = _walk(catalogue.rows, indices)
         layers = Layer(*(jnp.asarray(column)[variant] for column in self.layers))
-        lives = Lives(catalogue, jnp.asarray(catalogue.is_read)[_walk(catalogue.edges, indices)])
-        size = jnp.asarray(self._output_bytes)[lives.at_birth(variant), catalogue.buffers[:, 1]]
-        costs = layer_costs(jnp, self._device.machine, c, layers, self._residence(size, lives, c))
-        prefetched = prefetched_us(jnp, costs)
-        latency = latency_us(jnp, c, costs, prefetched)
-        return Rows(variant, costs, prefetched, latency, reserved_bytes(jnp, c, size, costs.scratch_bytes, lives))
+        lives = Lives(self._links, _walk(catalogue.edges, indices) == catalogue.is_read.argmax())
+        size = jnp.asarray(self._output_bytes)[lives.at_birth(variant), catalogue.buffers[:, 1:]]
+        kept = 0 * size if _is_off(c["onchip_kib"]) else kept_bytes(jnp, self._device.spills, c, size, lives)
+        costs = layer_costs(jnp, self._device.machine, c, layers, residence_of(jnp, size, kept, lives))
+        prefetched = jnp.zeros_like(costs.weights_us)
+        if not _is_off(c["prefetch_kib"]):
+            prefetched = prefetched_us(jnp, jax.tree.map(jnp.transpose, costs)).T
+        memory = _reserved_bytes(c, size, costs.scratch_bytes, lives)
+        return Rows(variant, costs, prefetched, latency_us(jnp, c, costs, prefetched), memory)
 
     def alone_us(self, xp: Namespace, c: Constants) -> Array:
         """Each variant's latency if nothing spills and nothing is fetched ahead."""
@@ -64,14 +68,33 @@ class Twin:
         leaves = jnp.pad(jnp.asarray(per_variant), (0, len(choice) - len(per_variant)))
         return (jax.lax.fori_loop(0, depth, step, leaves) if depth else leaves)[roots].sum()
 
-    def _residence(self, size: jax.Array, lives: Lives, c: Constants) -> Residence:
-        return residence_of(jnp, size, kept_bytes(jnp, self._device.spills, c, size, lives), lives)
-
 
 def _walk(diagram: Diagram, indices: jax.Array) -> jax.Array:
-    """The leaf that each root leads to."""
-    # Unsigned indices spare each gather its test for negative ones.
-    roots, choice, child, indices = (jnp.asarray(array).astype(jnp.uint32) for array in (*diagram[:3], indices))
+    """(roots, networks): the leaf that each root leads to."""
+    # Flat arrays and unsigned indices make the cheapest gathers.
+    roots, choice, child, options = (jnp.ravel(array).astype(jnp.uint32) for array in (*diagram[:3], indices))
+    width, networks = diagram.child.shape[1], indices.shape[1]
     if not diagram.depth:
-        return roots
-    return jax.lax.fori_loop(0, diagram.depth, lambda _, node: child[node, indices[choice[node]]], roots)
+        return jnp.repeat(roots[:, None], networks, axis=1)
+
+    def step(_: int, node: jax.Array) -> jax.Array:
+        return child[node * width + options[choice[node] * networks + jnp.arange(networks, dtype=jnp.uint32)]]
+
+    second = child[roots[:, None] * width + indices[diagram.choice[diagram.roots]].astype(jnp.uint32)]
+    return jax.lax.fori_loop(1, diagram.depth, step, second)
+
+
+def _is_off(constant: Array) -> bool:
+    """Whether a mechanism is known to be switched off while tracing, so that the program can leave it out."""
+    return isinstance(constant, float) and constant == 0
+
+
+def _reserved_bytes(c: Constants, size: jax.Array, scratch: jax.Array, lives: Lives) -> jax.Array:
+    if _is_off(c["late_release"]):
+        return lives.live(size) + scratch
+
+    def of_network(live: jax.Array, written: jax.Array, scratch: jax.Array) -> jax.Array:
+        sums: Any = SimpleNamespace(live=lambda _: live, written=lambda _: written)
+        return reserved_bytes(jnp, c, None, scratch, sums)
+
+    return jax.vmap(of_network, 1, 1)(lives.live(size), lives.written(size), scratch)

@@ -34,7 +34,7 @@ def _typical(graph: Graph, device: Device, precision: Precision) -> pd.DataFrame
     """A row for each of a graph's variants."""
     listing = catalogue(graph, device, precision)
     twin = Twin(listing, device)
-    evaluate = jax.jit(jax.vmap(lambda indices: twin.rows(indices, device.values)))
+    evaluate = jax.jit(lambda batch: twin.rows(batch.T, device.values))
     batches = [evaluate(batch) for batch in _networks(listing, [len(choice.options) for choice in graph.choices])]
     rows = jax.tree.map(lambda *parts: np.concatenate(parts).ravel(), *batches)
     occurrences = pd.DataFrame({"variant": rows.variant, "latency_ms": rows.latency_us / 1e3})
