@@ -1,7 +1,6 @@
 """The command line. Each command is a module that parses and prints, and imports the library only when run."""
 
 import importlib
-import importlib.util
 import sys
 
 import typer
@@ -19,10 +18,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-app.callback()(lambda: None)
 for _name in COMMANDS:
-    if importlib.util.find_spec(f"hwnas.cli.{_name}"):
-        app.command(_name)(getattr(importlib.import_module(f"hwnas.cli.{_name}"), _name))
+    app.command(_name)(getattr(importlib.import_module(f"hwnas.cli.{_name}"), _name))
 
 
 def main() -> None:

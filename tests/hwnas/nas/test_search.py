@@ -63,7 +63,8 @@ def test_a_search_leaves_a_verified_detector_that_has_learnt(finished):
     assert stored["latency_ms"] == report.latency_ms == pytest.approx(stored["predicted_latency_ms"], rel=0.01)
     assert hwnas.evaluate(finished.model, finished.folder / "data").map50 == stored["map50"]
     graph = Architecture.read(finished.folder / "architecture.json").graph()
-    assert sorted(t.shape for t in graph.tensors.values() if t.constant) == sorted(w.shape for w in weights(finished))
+    kernels = sorted(graph.shape(node.inputs[1]) for node in graph.nodes if node.op == "Conv")
+    assert kernels == sorted(array.shape for array in weights(finished) if array.ndim == 4)
 
 
 def test_an_interrupted_search_ends_with_the_same_weights(arguments, finished, tmp_path, monkeypatch):

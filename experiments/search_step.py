@@ -1,0 +1,72 @@
+"""What the cost model adds to a search step, and what the supernet adds to a plain step, as ratios in one run.
+
+    python experiments/search_step.py > experiments/results/search_step.csv
+
+Takes about 2 minutes on 2 idle cores. Expect the cost and its gradient to add under 5%, and the supernet's step to
+take under twice that of its largest network. It times private steps, since the public API has only whole runs.
+"""
+
+import csv
+import statistics
+import sys
+import time
+
+from hwnas.cli.process import tune_for_training
+
+tune_for_training()  # Before JAX is imported.
+# ruff: noqa: E402
+
+import jax
+import numpy as np
+
+from hardware.load import load_device
+from hwnas.datasets.loader import Batch
+from hwnas.nas.budgets import Budgets
+from hwnas.nas.costs import SpaceCosts
+from hwnas.runs.settings import Settings
+from hwnas.training.recipe import new_detector
+from hwnas.training.steps import Learner
+from search_spaces.spaces import build_space
+
+SPACE, DEVICE, SIDE, BATCH = "nano", "stm32n6", 192, 16
+
+
+def median_seconds(*functions, repeats=9):
+    """Taken in turns, so that a change in the machine's speed falls on all alike. The first round compiles."""
+    times = [[] for _ in functions]
+    for _ in range(repeats + 1):
+        for function, taken in zip(functions, times, strict=True):
+            began = time.perf_counter()
+            jax.block_until_ready(function())
+            taken.append(time.perf_counter() - began)
+    return [statistics.median(taken[1:]) for taken in times]
+
+
+def gradient_step(graph, gates, batch):
+    learner = Learner(new_detector(graph, 0), BATCH)
+    weights = learner.place(learner.start()).weights
+    return lambda: learner.gradients(weights, gates, batch)
+
+
+def main():
+    device, random = load_device(DEVICE), np.random.default_rng(0)
+    budgets = Budgets.of(Settings.of("search", device=DEVICE, max_latency_ms=8), device)
+    costs = SpaceCosts(build_space(SPACE, device, (SIDE, SIDE), 3), budgets)
+    corners = random.uniform(0, SIDE - 32, (BATCH, 64, 2)).astype(np.float32)
+    images = random.integers(256, size=(BATCH, SIDE, SIDE, 3), dtype=np.uint8)
+    batch = Batch(images, np.dstack([corners, corners + 32]), random.integers(3, size=(BATCH, 64), dtype=np.int32))
+    networks = random.integers(costs.largest + 1, size=(costs.batch, len(costs.largest)))
+    supernet, plain, cost = median_seconds(
+        gradient_step(costs.space, costs.gates(networks[0]), batch),
+        gradient_step(costs.graph(costs.largest), None, batch),
+        lambda: (costs.predict(networks), costs.gradient(networks[0])),
+    )
+    header = ["space", "device", "size", "supernet_s", "plain_s", "cost_s", "cost_over_supernet", "supernet_over_plain"]
+    figures = (supernet, plain, cost, cost / supernet, supernet / plain)
+    csv.writer(sys.stdout, lineterminator="\n").writerows(
+        [header, [SPACE, DEVICE, SIDE, *(f"{x:.4f}" for x in figures)]]
+    )
+
+
+if __name__ == "__main__":
+    main()
