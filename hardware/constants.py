@@ -80,9 +80,7 @@ DEFINITIONS = {
     "prefetch_kib": Definition("Weights that can be loaded ahead of their layer.", 0),
     "overlap": _share("Share of the shorter of computing and transfers that hides behind the longer.", 1),
     "unit_overlap": _share("The same between the matrix unit, the vector unit and on-chip memory.", 1),
-    "late_release": Definition(
-        "1 if memory is free again only one layer after its last use.", 0, MACHINES, 0, 1, False
-    ),
+    "late_release": Definition("1 if memory is freed one layer after its last use.", 0, maximum=1, fittable=False),
     # Overheads
     "fixed_us": Definition("Cost of starting one inference.", 0),
     "layer_us": Definition("Cost of starting one layer or epoch.", 0),

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, m
 
 from hardware.constants import DEFINITIONS
 from hardware.errors import InputError, suggest
-from hardware.operators import Operators
+from hardware.operators import OperatorName, Operators
 
 FORMAT_VERSION = 1
 MAX_FREE_CONSTANTS = 16
@@ -63,10 +63,10 @@ class Fusion(Section):
         views: operators that cost nothing because their neighbours read or write in place.
     """
 
-    activations: tuple[str, ...] = ("Relu", "Clip")
+    activations: tuple[OperatorName, ...] = ("Relu", "Clip")
     residual_add: bool = False
     pool_window: int = 0
-    views: tuple[str, ...] = ()
+    views: tuple[OperatorName, ...] = ()
 
 
 class Calibration(Section):

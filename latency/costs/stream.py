@@ -30,9 +30,8 @@ def work(xp: Namespace, c: Constants, layer: Layer, tiling: Tiling, residence: R
     spilled = sums - xp.clip(floor_div(xp, c["onchip_kib"] * KIB - residence.onchip_bytes, sum_bytes), 0, sums)
 
     steps = vector_steps(xp, c, layer) + is_conv(layer) * epochs * layer.out_values
-    slowdown = 1 + c["far_bank_slowdown"] * xp.maximum(
-        1 - c["fast_kib"] * KIB / xp.maximum(residence.onchip_bytes, 1), 0
-    )
+    far_share = xp.maximum(1 - c["fast_kib"] * KIB / xp.maximum(residence.onchip_bytes, 1), 0)
+    slowdown = 1 + c["far_bank_slowdown"] * far_share
     return Work(
         matrix_cycles=matrix * slowdown / layer.mac_rate,
         vector_cycles=steps * layer.value_bytes * slowdown / c["vector_values_per_cycle"],

@@ -1,0 +1,138 @@
+import json
+
+import numpy as np
+import onnx
+import pytest
+
+import hwnas
+from hardware.errors import InputError
+from hardware.load import load_device
+from hardware.write import device_toml
+from latency.calibration.fit import predictor
+from latency.calibration.timings import Timing, read_timings
+from latency.calibration.validation import calibrate_device, folds, half_width
+from latency.confidence import interval_ms, outside_range
+from latency.graph.onnx_writer import to_onnx
+from latency.simulator import simulate
+from tests.small_chip import chip, convs
+
+TRUTH = {"mac_efficiency": 0.5, "offchip_gb_per_s": 0.002, "layer_us": 300}
+FIXED = {"overlap": 0.5, "prefetch_kib": 1}
+BASE = chip(
+    mac_efficiency={"value": 0.9, "bounds": (0.1, 1)},
+    offchip_gb_per_s={"value": 0.001, "bounds": (0.0001, 0.1)},
+    layer_us={"value": 100, "bounds": (1, 1000)},
+    **FIXED,
+)
+GRAPHS = [
+    convs(*[width] * depth, size=size) for size in (2, 8, 24) for width, depth in [(8, 6), (16, 2), (64, 3), (96, 2)]
+]
+MEASURED = [simulate(graph, chip(**TRUTH, **FIXED)).latency_ms for graph in GRAPHS]
+
+
+def timings(measured=MEASURED, device=BASE):
+    return [Timing(f"g{i}", f"f{i % 4}", ms, simulate(GRAPHS[i], device)) for i, ms in enumerate(measured)]
+
+
+@pytest.fixture(scope="module")
+def fitted():
+    return calibrate_device(BASE, timings(), "mine", "test")
+
+
+@pytest.fixture
+def table(tmp_path):
+    (tmp_path / "graphs").mkdir()
+    for i, graph in enumerate(GRAPHS):
+        onnx.save(to_onnx(graph, 13, 7, seed=0), tmp_path / "graphs" / f"g{i}.onnx")
+
+    def write(text):
+        (tmp_path / "timings.csv").write_text(text)
+        return tmp_path / "timings.csv"
+
+    return write
+
+
+def test_a_dozen_timings_recover_the_true_constants(fitted):
+    assert {name: fitted.device.values[name] for name in TRUTH} == pytest.approx(TRUTH, rel=0.02)
+    assert fitted.device.calibration.cv_median_error < 0.01
+
+
+def test_what_is_fitted_is_the_simulator(fitted):
+    assert [simulate(graph, fitted.device).latency_ms for graph in GRAPHS] == pytest.approx(fitted.fitted_ms, rel=1e-3)
+
+
+def test_the_jacobian_matches_finite_differences():
+    predict = predictor(BASE, list(TRUTH), [timing.plan for timing in timings()])
+    logs = np.log(list(TRUTH.values()))
+    differences = [(predict(logs + step)[0] - predict(logs - step)[0]) / 2e-3 for step in 1e-3 * np.eye(3)]
+    np.testing.assert_allclose(predict(logs)[1], np.transpose(differences), atol=2e-3)
+
+
+def test_a_family_has_no_say_in_its_own_prediction_and_little_in_the_fit(fitted):
+    wrong = calibrate_device(BASE, timings([3 * MEASURED[0], *MEASURED[1:]]), "mine", "test")
+    np.testing.assert_allclose(wrong.left_out_ms[::4], fitted.left_out_ms[::4])
+    np.testing.assert_allclose(wrong.fitted_ms, MEASURED, rtol=0.06)
+
+
+def test_fitting_the_same_timings_again_does_not_start_from_their_answer(fitted):
+    again = calibrate_device(fitted.device, timings(device=fitted.device), "mine", "test")
+    np.testing.assert_allclose(again.left_out_ms, fitted.left_out_ms)
+
+
+def test_the_interval_is_the_conformal_quantile():
+    assert half_width(np.arange(1, 20) / 100) == 0.18
+    assert half_width(np.array([0.1, 0.05, 0.02, 0.01])) == pytest.approx(0.15)
+
+
+def test_one_family_is_split_by_graph():
+    assert len(set(folds([timing._replace(family="yolo") for timing in timings()]))) == 12
+
+
+def test_estimates_carry_an_interval_and_a_range(fitted):
+    plan = simulate(GRAPHS[5], fitted.device)
+    low, high = interval_ms(fitted.device, plan)
+    assert low < plan.latency_ms < high
+    assert interval_ms(BASE, plan) is None
+    assert outside_range(fitted.device, plan) == []
+    assert "MAC count" in " ".join(outside_range(fitted.device, simulate(convs(96, 96, size=64), fitted.device)))
+
+
+def test_only_this_devices_scored_and_measured_rows_are_read(table):
+    path = table(
+        "graph,latency_ms,device,scored,precision\n"
+        "g0.onnx,1,small,yes,\ngraphs/g1.onnx,2,,,FP16\ng2.onnx,3,other,yes,\ng3.onnx,4,small,no,\ng4.onnx,,small,yes,\n"
+    )
+    rows, unmeasured = read_timings(path, BASE)
+    assert ([(row.measured_ms, row.plan.precision) for row in rows], unmeasured) == ([(1, "int8"), (2, "fp16")], 1)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("graph,latency_ms\ng0.onnx,1\ng1.onnx,2\n", "at least 3 networks"),
+        ("graph,latency_ms\ng0.onnx,\n", "Fill in latency_ms"),
+        ("graph,latency_ms\ng0.onnx,0\n", "latency of 0"),
+        ("graph,latency_ms\nabsent.onnx,1\n", "there is no absent.onnx"),
+        ("graph,latency_ms,precision\ng0.onnx,1,int16\n", "does not compute in"),
+        ("graph,latency_ms,device\ng0.onnx,1,a\ng1.onnx,1,b\n", "none for small"),
+    ],
+)
+def test_a_bad_table_is_explained(table, text, message):
+    with pytest.raises(InputError, match=message):
+        hwnas.calibrate(table(text), BASE)
+
+
+def test_the_timings_are_never_overwritten(table):
+    path = table("graph,latency_ms\n")
+    with pytest.raises(InputError, match="cannot be written"):
+        hwnas.calibrate(path, BASE, out=path)
+
+
+def test_the_command_writes_a_device_and_keeps_its_comments(table, cli, tmp_path):
+    path = table("graph,latency_ms\n" + "".join(f"g{i}.onnx,{ms}\n" for i, ms in enumerate(MEASURED)))
+    (tmp_path / "base.toml").write_text("# On my desk\n" + device_toml(BASE))
+    done = cli("calibrate", path, "--device", tmp_path / "base.toml", "--out", tmp_path / "board.toml", "--json")
+    report, device = json.loads(done.stdout), load_device(tmp_path / "board.toml")
+    assert report["cv_median_error"] < 0.01 and report["cv_tau"] > 0.9 and report["cv_coverage"] > 0.8
+    assert (device.name, device.calibrated, device.constants["layer_us"].basis) == ("board", True, "fitted")
+    assert (tmp_path / "board.toml").read_text().startswith("# On my desk")
