@@ -5,6 +5,7 @@ backbone a block is `residual`, and reads a tensor that is already about `width`
 """
 
 import runpy
+import traceback
 from collections.abc import Callable
 from pathlib import Path
 
@@ -21,8 +22,7 @@ GROUPS = 4
 
 def block(function: Block) -> Block:
     """Offer `function(g, x, width, depth, residual)` to search spaces as a block, under its own name."""
-    known = BLOCKS.get(function.__name__)
-    if known is not None and known.__module__ == __name__:
+    if is_built_in(function.__name__):
         raise InputError(f"There is a built-in block named {function.__name__!r}. Give yours another name.")
     BLOCKS[function.__name__] = function
     return function
@@ -34,7 +34,16 @@ def load_blocks(path: Path | None) -> None:
         return
     if not path.is_file():
         raise InputError(f"There is no file {path}. Give --blocks a Python file with @hwnas.block functions.")
-    runpy.run_path(str(path))
+    try:
+        runpy.run_path(str(path))
+    except Exception as error:
+        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
+        place = f"{path}:{lines[-1]}" if lines else path
+        raise InputError(f"{place}: {type(error).__name__}: {error}. Mend the file.") from error
+
+
+def is_built_in(name: str) -> bool:
+    return name in BLOCKS and BLOCKS[name].__module__ == __name__
 
 
 @block

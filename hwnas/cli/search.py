@@ -19,7 +19,9 @@ Number = float | None
 
 def search(
     device: options.Device,
-    out: Annotated[Path | None, typer.Option(help="The run's folder. Repeating a command continues its run.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(help="The run's folder; a dry run needs none. Repeat to continue.")
+    ] = None,
     data: options.TrainingData = None,
     max_latency_ms: Annotated[Number, typer.Option(help="Budget for one inference on the NPU.")] = None,
     max_memory_kib: Annotated[Number, typer.Option(help="Budget for activations and scratch.")] = None,
@@ -54,10 +56,10 @@ def search(
     from hwnas.nas.job import prepare
 
     job = prepare(settings)
-    warn(job.dataset.warnings)
+    warn(job.warnings)
     _print_forecast(job)
     if out is not None and not dry_run:
-        run_and_report(job.run, out, max_latency_ms)
+        run_and_report(job, out)
 
 
 def _print_forecast(job: "Search") -> None:

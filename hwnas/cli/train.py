@@ -31,4 +31,4 @@ def train(
 
     job = prepare(settings)
     warn(job.dataset.warnings)
-    run_and_report(job.run, out)
+    run_and_report(job, out)

@@ -1,8 +1,8 @@
 """What `search` and `train` do alike: their start and their last words."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import typer
 
@@ -10,10 +10,21 @@ from hwnas.cli.bars import progress_bars
 from hwnas.cli.console import stderr, stdout
 from hwnas.cli.process import tune_for_training
 from hwnas.cli.text import printable, warn
+from hwnas.datasets import Dataset
 from hwnas.runs.progress import OnProgress
 from hwnas.runs.result import Result
 from hwnas.runs.settings import Settings
 from search_spaces.blocks import load_blocks
+
+
+class Job(Protocol):
+    @property
+    def settings(self) -> Settings: ...
+
+    @property
+    def dataset(self) -> Dataset: ...
+
+    def run(self, out: Path, on_progress: OnProgress) -> Result: ...
 
 
 def start(command: str, arguments: Mapping[str, Any]) -> Settings:
@@ -23,14 +34,14 @@ def start(command: str, arguments: Mapping[str, Any]) -> Settings:
     return Settings.of(command, **{name: value for name, value in arguments.items() if name in Settings.model_fields})
 
 
-def run_and_report(run: Callable[[Path, OnProgress], Result], out: Path, budget_ms: float | None = None) -> None:
+def run_and_report(job: Job, out: Path) -> None:
     """Show progress, print the result, and exit with status 1 if it failed verification."""
-    with progress_bars(budget_ms) as on_progress:
-        result = run(out, on_progress)
+    with progress_bars(job.settings.max_latency_ms) as on_progress:
+        result = job.run(out, on_progress)
     stdout.print(printable(f"{'Verified' if result.verified else 'Not verified'} for {result.device}"))
     for label, text in _summary(result).items():
         stdout.print(printable(f"  {label:13}{text}"), soft_wrap=True)
-    warn(result.warnings)
+    warn(warning for warning in result.warnings if warning not in job.dataset.warnings)
     if not result.verified:
         reasons = printable("; ".join(result.failures))
         stderr.print(f"error: verification failed: {reasons}. Do not deploy this model.", soft_wrap=True)

@@ -1,4 +1,4 @@
-"""Checks of an exported file. Each returns its reasons for refusing it."""
+"""Checks of a network before its training, and of its file after."""
 
 from pathlib import Path
 
@@ -7,9 +7,23 @@ import numpy as np
 import onnxruntime
 from flax import nnx
 
+from hardware.errors import InputError
+from hardware.schema import Device
+from latency.graph.ir import Graph
+from latency.placement import place
 from search_spaces.supernet.module import Statistics, Supernet
 
 _TOLERANCE = 1e-3
+
+
+def require_runnable(network: Graph, device: Device) -> None:
+    """Refuse now what verification would refuse after training."""
+    for name, verdict in place(network, device).items():
+        if verdict.refused or verdict.unit == "cpu":
+            raise InputError(
+                f"{device.name} cannot run {name} on its NPU: {verdict.reason}. "
+                "Use a search for this device, which offers only what it runs."
+            )
 
 
 def output_mismatches(path: Path, network: Supernet, statistics: Statistics, pixels: np.ndarray) -> list[str]:

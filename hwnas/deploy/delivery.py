@@ -38,14 +38,12 @@ def deliver(run: Run, architecture: Architecture, trained: Trained, budgets: Bud
         failures.append(f"{report.offchip_kib:.0f} KiB of activations leave the chip")
     warnings = [f"the latency is extrapolated: {why}" for why in outside_range(device, simulate(graph, device))]
     by_table = None if budgets.table is None else table_latency(graph, device, budgets.table)
-    if by_table is not None and not by_table.table_share:
-        warnings.append("the latency table has no row for any layer; make it at this input size and for this space")
     return Result(
         device=device.name,
         calibrated=device.calibrated,
         verified=not failures,
         failures=tuple(failures),
-        warnings=tuple(warnings),
+        warnings=(*dataset.warnings, *warnings),
         latency_ms=report.latency_ms,
         latency_low_ms=report.latency_low_ms,
         latency_high_ms=report.latency_high_ms,

@@ -2,12 +2,12 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from hardware.errors import InputError
-from hwnas.nas.budgets import Budgets
+from hwnas.nas.budgets import LEAST_USAGE, Budgets
 from hwnas.nas.candidates import Candidate, highest_level, member_at_budget
 from latency.graph.size import Size
 from search_spaces.architecture import Architecture
@@ -16,8 +16,9 @@ from search_spaces.layout import Layout, Scale
 from search_spaces.spaces import aligned
 
 ENTRANTS = 8
-_LEAST_USAGE = 0.9
 _DRAWS = 64
+
+Depths = tuple[tuple[int, int, int, int], int]
 
 _WIDTHS = (64, 128, 256, 512, 1024)
 _DEPTHS = (((1, 2, 2, 1), 1), ((1, 1, 1, 1), 1), ((2, 4, 4, 2), 2), ((3, 6, 6, 3), 3))
@@ -33,27 +34,23 @@ def random_entrants(candidates: Sequence[Candidate], budgets: Budgets, seed: int
 
 def scaled_entrants(sizes: Sequence[Size], classes: int, budgets: Budgets) -> list[Architecture]:
     """For each depth, cap and input size, the widest aligned ReLU YOLOv8 that fits."""
+    shapes = itertools.product(_DEPTHS, _CAPS, sizes)
+    return _at_budget(filter(None, (_widest(*shape, classes, budgets) for shape in shapes)), budgets)
 
-    def network(width: float, depths: tuple[tuple[int, int, int, int], int], cap: int, size: Size) -> Architecture:
-        def offer(slot: Slot) -> tuple[int | str]:
-            if slot.kind == "width":
-                return (aligned(int(slot.stock), budgets.device.channel_alignment),)
-            return ("relu" if slot.kind == "activation" else slot.stock,)
 
-        a, b, c, d, e = (math.ceil(min(stock, cap) * width) for stock in _WIDTHS)
+def _widest(depths: Depths, cap: int, size: Size, classes: int, budgets: Budgets) -> Architecture | None:
+    def offer(slot: Slot) -> tuple[int | str]:
+        if slot.kind == "width":
+            return (aligned(int(slot.stock), budgets.device.channel_alignment),)
+        return ("relu" if slot.kind == "activation" else slot.stock,)
+
+    def at(level: float) -> Architecture:
+        """From a 64th of YOLOv8x's width at level 0, to all of it at 1."""
+        a, b, c, d, e = (math.ceil(min(stock, cap) * 1.25 * 64 ** (level - 1)) for stock in _WIDTHS)
         return Architecture.offered(offer, Scale((a, b, c, d, e), *depths), Layout(), size, classes)
 
-    def widest() -> Iterator[Architecture]:
-        for shape in itertools.product(_DEPTHS, _CAPS, sizes):
-
-            def at(level: float, shape: tuple = shape) -> Architecture:  # type: ignore[type-arg]
-                return network(1.25 * 2 ** (6 * (level - 1)), *shape)
-
-            level = highest_level(lambda level: budgets.usage(budgets.simulate(at(level).graph())) <= 1)
-            if level is not None:
-                yield at(level)
-
-    return _at_budget(widest(), budgets)
+    level = highest_level(lambda level: budgets.usage(budgets.simulate(at(level).graph())) <= 1)
+    return None if level is None else at(level)
 
 
 def _at_budget(networks: Iterable[Architecture], budgets: Budgets) -> list[Architecture]:
@@ -64,7 +61,7 @@ def _at_budget(networks: Iterable[Architecture], budgets: Budgets) -> list[Archi
         usage = budgets.usage(budgets.judge(network.graph()))
         if usage > 1 or network in close or (usage, network) in others:
             continue
-        if usage < _LEAST_USAGE:
+        if usage < LEAST_USAGE:
             others.append((usage, network))
         elif len(close := [*close, network]) == ENTRANTS:
             break

@@ -14,10 +14,14 @@ from hardware.schema import Device
 from hwnas.deploy.export import write_onnx
 from hwnas.profiling.host import host_cost
 from hwnas.runs.settings import Settings
+from latency.confidence import interval_ms
 from latency.graph.ir import Graph
 from latency.graph.onnx_reader import read_onnx
 from latency.simulator import simulate
 from latency.tables import LatencyTable, read_table, table_latency
+
+LEAST_USAGE = 0.9
+"""A winner should use this share of its tightest budget."""
 
 
 class Source(IntEnum):
@@ -43,12 +47,13 @@ class Measure(NamedTuple):
 
 @dataclass(frozen=True)
 class Budgets:
-    """Vectors of costs have an entry for each of `measures`. The first is always a latency."""
+    """Vectors of costs have an entry for each of `measures`. The first three are a latency, memory and weights."""
 
     device: Device
     measures: tuple[Measure, ...]
     table: LatencyTable | None = None
     correction: float = 1.0
+    worst_case: bool = False
 
     @classmethod
     def of(cls, settings: Settings, device: Device, correction: float = 1.0) -> Self:
@@ -73,14 +78,15 @@ class Budgets:
             frame_ms = 1000 / settings.min_fps
             measures.append(Measure("frame time", "ms", "Lower --min-fps", Source.LATENCY, frame_ms, factor, True))
         if settings.on_chip:
-            capacity = max(device.values["onchip_kib"], 1e-3)
+            if not (capacity := device.values["onchip_kib"]):
+                raise InputError(f"{device.name} keeps no activations on chip between layers. Leave out --on-chip.")
             measures.append(Measure("memory on chip", "KiB", "Leave out --on-chip", Source.MEMORY, capacity))
         if table is not None:
             times = [latency._replace(name="latency"), *(measure for measure in measures if measure.with_host)]
             measures += [
                 t._replace(name=f"{t.name} by the table", source=Source.TABLE_LATENCY, factor=1) for t in times
             ]
-        return cls(device, tuple(measures), table, correction)
+        return cls(device, tuple(measures), table, correction, settings.worst_case)
 
     @property
     def limits(self) -> np.ndarray:
@@ -99,7 +105,11 @@ class Budgets:
         plan = simulate(network, self.device)
         by_table = 0.0 if self.table is None else table_latency(network, self.device, self.table).latency_ms
         matrix, offset = self.conversion(network)
-        return matrix @ [plan.latency_ms, plan.peak_memory_kib, plan.weights_kib, by_table] + offset
+        latency_ms, interval = plan.latency_ms, interval_ms(self.device, plan)
+        if self.worst_case and interval and self.device.calibration:
+            # The measures' factor holds the usual interval, and that of a network which spills is wider.
+            latency_ms = interval[1] / self.device.calibration.interval[1]
+        return matrix @ [latency_ms, plan.peak_memory_kib, plan.weights_kib, by_table] + offset
 
     def judge(self, network: Graph) -> np.ndarray:
         """`simulate`, on the network as it is read back from its exported file."""

@@ -31,23 +31,24 @@ class SearchState(NamedTuple):
 
 
 def explore(
-    run: Run, costs: SpaceCosts, supernet: Supernet, steps: int, *, trained: bool
+    run: Run, costs: SpaceCosts, supernet: Supernet, steps: int, trained_with_seed: int | None = None
 ) -> tuple[Supernet, np.ndarray]:
     """The trained supernet, and the probability of each option of `costs.space`, (choices, options).
 
     Every step runs one sampled network. After a warm-up, every third step moves the architecture instead of the
     weights, on a slice of the training split that the supernet does not learn from. In a supernet that is already
-    `trained`, every step does.
+    trained, every step does, and the seed of its run gives the slice.
     """
     mask, columns = costs.option_mask, _columns(costs, supernet.graph)
-    warm_up, period = (0, 1) if trained else (int(_WARM_UP_SHARE * steps), _ARCHITECTURE_PERIOD)
+    warm_up, period = (int(_WARM_UP_SHARE * steps), _ARCHITECTURE_PERIOD) if trained_with_seed is None else (0, 1)
+    split_seed = run.settings.seed if trained_with_seed is None else trained_with_seed
     steers = (np.arange(steps) >= warm_up) & (np.arange(steps)[::-1] % period == 0)
     learner, checkpoints = Learner(supernet, run.settings.batch_size), Checkpoints(run.folder, "search")
     start, state = checkpoints.restore(SearchState(learner.start(), control.start(mask, len(costs.budgets.measures))))
     training, controller = learner.place(state.training), state.controller
     weight_batches, architecture_batches = (
         loader.batches(int(turns[:start].sum()), int(turns.sum()), lambda _: Augmentation())
-        for loader, turns in zip(_loaders(run, costs.space), (~steers, steers), strict=True)
+        for loader, turns in zip(_loaders(run, costs.space, split_seed), (~steers, steers), strict=True)
     )
     expected = None
     for step in range(start, steps):
@@ -96,8 +97,10 @@ def _columns(costs: SpaceCosts, supernet: Graph) -> np.ndarray:
     return columns
 
 
-def _loaders(run: Run, space: Graph) -> tuple[Loader, Loader]:
+def _loaders(run: Run, space: Graph, split_seed: int) -> tuple[Loader, Loader]:
     """For the weights and for the architecture, with batches of one shape so that they share a compiled step."""
-    first, second = (loader_for(run, space, samples, run.settings.seed + 1) for samples in split_for_search(run))
+    first, second = (
+        loader_for(run, space, samples, run.settings.seed + 1) for samples in split_for_search(run, split_seed)
+    )
     first.max_boxes = second.max_boxes = max(first.max_boxes, second.max_boxes)
     return first, second

@@ -8,20 +8,26 @@ from pathlib import Path
 from hardware.errors import InputError
 from hardware.schema import Device
 from hwnas.datasets import Dataset
+from hwnas.deploy.checks import require_runnable
 from hwnas.deploy.delivery import deliver
 from hwnas.nas.baselines import random_entrants, scaled_entrants
-from hwnas.nas.budgets import Budgets
+from hwnas.nas.budgets import LEAST_USAGE, Budgets
 from hwnas.nas.candidates import Candidate, Range, candidate, candidates_of, reachable_ranges, within_budgets
 from hwnas.nas.stored import Parent
-from hwnas.nas.strategies import Gradient, Halving, Strategy
+from hwnas.nas.strategies import Gradient, Halving, Strategy, Winner
+from hwnas.runs.checkpoints import Checkpoints
+from hwnas.runs.files import read_record, write_record
 from hwnas.runs.progress import OnProgress
 from hwnas.runs.result import Result
 from hwnas.runs.run import Run, carry_out
-from hwnas.runs.settings import Settings, default_size, digest, load_inputs, total_steps
+from hwnas.runs.settings import Settings, block_digests, default_size, digest, load_inputs, total_steps
 from hwnas.training.duration import seconds_to_train
 from hwnas.training.fitting import fit
+from latency.tables import table_latency
 from search_spaces.spaces import SPACES, load_space
+from search_spaces.supernet.module import Supernet
 
+_EXPECTED_TABLE_SHARE = 0.9
 _HEADROOM = 1.25
 """A space suits the budgets if its largest network costs this much more, so that there is something to choose."""
 
@@ -37,6 +43,24 @@ class Search:
     ranges: list[Range]
     strategy: Strategy
 
+    @property
+    def warnings(self) -> list[str]:
+        """What is better known before the training than after."""
+        warnings = list(self.dataset.warnings)
+        if (usage := max(high / measure.limit for measure, _, high in self.ranges)) < LEAST_USAGE:
+            warnings.append(
+                f"the largest network of {self.source} uses only {usage:.0%} of the budget, so there is little to "
+                "choose; a larger --input-size or --space, or `hwnas train yolov8m`, would use more"
+            )
+        if self.budgets.table is not None:
+            share = table_latency(self.strategy.stages[-1][0], self.budgets.device, self.budgets.table).table_share
+            if share < _EXPECTED_TABLE_SHARE:
+                warnings.append(
+                    f"the latency table supplies {share:.0%} of a typical network's latency, and the cost model the "
+                    f"rest; `hwnas table` lists every layer, given this input size, class count and {self.source}"
+                )
+        return warnings
+
     def estimate_seconds(self) -> float:
         """The duration of the whole run on this machine."""
         return seconds_to_train([(graph, steps * self.settings.batch_size) for graph, steps in self.strategy.stages])
@@ -45,8 +69,15 @@ class Search:
         return carry_out(self._work, out, self.settings, self.dataset, self.budgets.device, on_progress)
 
     def _work(self, run: Run) -> Result:
-        winner = self.strategy.choose(run)
-        result = deliver(run, winner.architecture, fit(run, winner.network, self.strategy.stages[-1][1]), self.budgets)
+        stored = run.folder / "winner.json"
+        if Checkpoints(run.folder, "train").exist:
+            # The checkpoint belongs to this winner, even if a newly fitted device would now favour another.
+            winner = read_record(stored, Winner)
+            network = Supernet(winner.architecture.graph())
+        else:
+            winner, network = self.strategy.choose(run)
+            write_record(stored, winner)
+        result = deliver(run, winner.architecture, fit(run, network, self.strategy.stages[-1][1]), self.budgets)
         return result.model_copy(update={"unrepaired_latency_ms": winner.unrepaired_latency_ms})
 
 
@@ -78,6 +109,8 @@ def prepare(settings: Settings) -> Search:
         strategy = Halving(scaled_entrants(sizes, len(dataset.classes), budgets), steps)
     else:
         strategy = Gradient.over(feasible, budgets, steps, parent)
+    require_runnable(strategy.stages[-1][0], device)
+    settings = settings.having(block_digests((c.layout, c.graph) for c in candidates))
     return Search(settings, dataset, budgets, source, reachable_ranges(candidates, budgets), strategy)
 
 

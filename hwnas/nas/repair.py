@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from hwnas.nas.budgets import LEAST_USAGE, Source
 from hwnas.nas.costs import SpaceCosts
 
 _ATTEMPTS = 12
@@ -56,11 +57,21 @@ def _restore(costs: SpaceCosts, network: np.ndarray, preference: np.ndarray, lim
 
 
 def _grow(costs: SpaceCosts, network: np.ndarray, preference: np.ndarray, limits: np.ndarray) -> np.ndarray:
-    """Spend what is left on larger options, those first that give up the least preference for their cost."""
+    """Spend what is left on more weights, first where that gives up the least preference for its cost.
+
+    A costlier activation is not a larger one, so activations change only if the budgets would else go unused.
+    """
     while True:
         networks, predicted = costs.neighbours(network)
-        spent = ((predicted - costs.predict(network[None])) / limits).sum(1)
-        allowed = (networks > network).any(1) & (predicted <= limits).all(1) & (spent > _TINY)
+        current = costs.predict(network[None])[0]
+        spent = ((predicted - current) / limits).sum(1)
+        larger = predicted[:, Source.WEIGHTS] > current[Source.WEIGHTS] * (1 + _TINY)
+        underused = (current / limits).max() < LEAST_USAGE
+        allowed = (networks > network).any(1) & (predicted <= limits).all(1)
+        if (allowed & larger).any():
+            allowed &= larger
+        else:
+            allowed &= underused & (spent > _TINY)
         if not allowed.any():
             return network
         loss = _score(network, preference) - _score(networks, preference)

@@ -62,8 +62,8 @@ class Parent(NamedTuple):
         return self.outline.graph(offer)
 
     def supernet(self) -> Supernet:
-        definition, weights = nnx.split(Supernet(self.outline.graph(lambda slot: self.outline.options[slot.name])))
-        step, weights = Checkpoints(self.folder, "supernet").restore(nnx.to_pure_dict(weights))
+        definition, initial = nnx.split(Supernet(self.outline.graph(lambda slot: self.outline.options[slot.name])))
+        step, weights = Checkpoints(self.folder, "supernet").restore(nnx.to_pure_dict(initial))
         if not step:
             raise InputError(f"The supernet's weights are missing from {self.folder}/checkpoints. Restore that folder.")
         return nnx.merge(definition, weights)

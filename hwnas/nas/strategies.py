@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Protocol
+
+from pydantic import BaseModel
 
 from hwnas.nas.budgets import Budgets
 from hwnas.nas.candidates import Candidate
@@ -32,11 +34,10 @@ Stage = tuple[Graph, int]
 """A network like the one that a stage trains, and the stage's steps."""
 
 
-class Winner(NamedTuple):
-    """`unrepaired_latency_ms` is simulated, for the most probable network before it was fitted to the budgets."""
+class Winner(BaseModel):
+    """`winner.json`. `unrepaired_latency_ms` is of the most probable network, before it was fitted to the budgets."""
 
     architecture: Architecture
-    network: Supernet
     unrepaired_latency_ms: float | None = None
 
 
@@ -45,7 +46,8 @@ class Strategy(Protocol):
     def stages(self) -> list[Stage]:
         """The training to come. The last stage is the fine-tuning."""
 
-    def choose(self, run: Run) -> Winner: ...
+    def choose(self, run: Run) -> tuple[Winner, Supernet]:
+        """The winner, and its weights so far."""
 
 
 @dataclass(frozen=True)
@@ -74,17 +76,20 @@ class Gradient:
         largest = first.graph.select(corner(first.graph, -1))
         return [*trials, (largest, self.search_steps), (member.graph(), self.final_steps)]
 
-    def choose(self, run: Run) -> Winner:
+    def choose(self, run: Run) -> tuple[Winner, Supernet]:
         candidates, members = zip(*self.finalists, strict=True)
         candidate = candidates[successive_halving(run, members, self.trial_steps, 1)[0] if self.trial_steps else 0]
         costs = SpaceCosts(candidate.graph, self.budgets)
         supernet = self.parent.supernet() if self.parent else new_detector(candidate.graph, run.settings.seed)
-        supernet, probabilities = explore(run, costs, supernet, self.search_steps, trained=self.parent is not None)
+        seed = self.parent.result.settings.seed if self.parent else None
+        supernet, probabilities = explore(run, costs, supernet, self.search_steps, seed)
         if not self.parent:
             store(run.folder, candidate, supernet)
         selection = costs.selection(pick(costs, probabilities))
         unrepaired = simulate(costs.graph(probabilities.argmax(1)), run.device).latency_ms
-        return Winner(candidate.architecture(selection), extract(supernet, selection), unrepaired)
+        return Winner(architecture=candidate.architecture(selection), unrepaired_latency_ms=unrepaired), extract(
+            supernet, selection
+        )
 
 
 @dataclass(frozen=True)
@@ -107,6 +112,6 @@ class Halving:
         trials = [(entrant.graph(), self.trial_steps // len(self.entrants)) for entrant in self.entrants if self.rounds]
         return [*trials, (self.entrants[0].graph(), max(1, self.steps - self.trial_steps))]
 
-    def choose(self, run: Run) -> Winner:
+    def choose(self, run: Run) -> tuple[Winner, Supernet]:
         index, network = successive_halving(run, self.entrants, self.trial_steps, self.rounds)
-        return Winner(self.entrants[index], network)
+        return Winner(architecture=self.entrants[index]), network

@@ -22,17 +22,17 @@ _HELD_OUT_SHARE = 0.15
 _MOST_SCORED = 500
 
 
-def split_for_search(run: Run) -> tuple[list[Sample], list[Sample]]:
+def split_for_search(run: Run, seed: int) -> tuple[list[Sample], list[Sample]]:
     """Images for the weights, and images for choosing the architecture. A lone image has to serve both."""
     samples = run.dataset.splits["train"]
-    shuffled = [samples[index] for index in np.random.default_rng(run.settings.seed).permutation(len(samples))]
+    shuffled = [samples[index] for index in np.random.default_rng(seed).permutation(len(samples))]
     held_out = math.ceil(_HELD_OUT_SHARE * len(samples))
     return shuffled[held_out:] or shuffled, shuffled[:held_out]
 
 
 def successive_halving(run: Run, entrants: Sequence[Architecture], steps: int, rounds: int) -> tuple[int, Supernet]:
     """The best entrant's index and its network. Each round shares out equal `steps`, and the worse half leaves."""
-    for_weights, held_out = split_for_search(run)
+    for_weights, held_out = split_for_search(run, run.settings.seed)
     networks = {index: new_detector(entrant.graph(), run.settings.seed) for index, entrant in enumerate(entrants)}
     for number in range(1, rounds + 1):
         share, scores = max(1, steps // (rounds * len(networks))), {}

@@ -26,6 +26,10 @@ class Checkpoints:
         self._manager = ocp.CheckpointManager(folder.resolve(), options=options)
         self._saved_at = time.monotonic()
 
+    @property
+    def exist(self) -> bool:
+        return self._manager.latest_step() is not None
+
     def restore(self, initial: State) -> tuple[int, State]:
         """The steps done and the state after them, which is `initial` if there is no checkpoint."""
         step = self._manager.latest_step()

@@ -14,7 +14,15 @@ from hwnas.runs.progress import OnProgress
 from hwnas.runs.result import Result
 from hwnas.runs.settings import Settings, total_steps
 
-_PRODUCTS = ("model.onnx", "model.npu.onnx", "architecture.json", "result.json", "checkpoints")
+_PRODUCTS = (
+    "model.onnx",
+    "model.npu.onnx",
+    "architecture.json",
+    "result.json",
+    "supernet.json",
+    "winner.json",
+    "checkpoints",
+)
 
 
 @dataclass(frozen=True)
@@ -63,7 +71,8 @@ def _claim(folder: Path, settings: Settings) -> None:
                 f"{folder} holds a run with other settings: {'; '.join(differences)}. "
                 "Repeat its command to continue it, or use another --out."
             )
-    elif taken := [name for name in _PRODUCTS if (folder / name).exists()]:
-        raise InputError(f"{folder} holds {taken[0]}, which this run would overwrite. Use another --out.")
-    else:
-        write_record(stored, settings)
+        return
+    for name in _PRODUCTS if settings.data else (*_PRODUCTS, "data"):
+        if (folder / name).exists():
+            raise InputError(f"{folder} holds {name}, which this run would overwrite. Use another --out.")
+    write_record(stored, settings)

@@ -2,6 +2,7 @@
 
 import hashlib
 import tempfile
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -11,7 +12,10 @@ from hardware.errors import InputError
 from hardware.load import load_device, shipped_names
 from hardware.schema import Device
 from hwnas.datasets import Dataset, load_dataset, synthetic_dataset
+from latency.graph.ir import Graph
 from latency.graph.size import Size, parse_size
+from search_spaces.blocks import is_built_in
+from search_spaces.layout import Layout
 
 _LOCATIONS = {"data", "device", "latency_table", "architecture", "space", "supernet"}
 _IMAGES_SEEN = 30_000
@@ -95,6 +99,12 @@ def total_steps(settings: Settings, dataset: Dataset) -> int:
 
 def default_size(dataset: Dataset) -> Size:
     return (128, 128) if dataset.synthetic else (256, 256)
+
+
+def block_digests(networks: Iterable[tuple[Layout, Graph]]) -> dict[str, str]:
+    """A user's blocks, identified by the graphs that they build."""
+    custom = [(graph.nodes, graph.tensors) for layout, graph in networks if not is_built_in(layout.block)]
+    return {"custom_block": digest(repr(custom))} if custom else {}
 
 
 def digest(content: str | bytes) -> str:

@@ -5,12 +5,13 @@ from pathlib import Path
 
 from hardware.schema import Device
 from hwnas.datasets import Dataset
+from hwnas.deploy.checks import require_runnable
 from hwnas.deploy.delivery import deliver
 from hwnas.nas.budgets import Budgets
 from hwnas.runs.progress import OnProgress
 from hwnas.runs.result import Result
 from hwnas.runs.run import Run, carry_out
-from hwnas.runs.settings import Settings, default_size, digest, load_inputs
+from hwnas.runs.settings import Settings, block_digests, default_size, digest, load_inputs
 from hwnas.training.fitting import fit
 from hwnas.training.recipe import new_detector
 from latency.graph.size import SizeLike
@@ -68,7 +69,7 @@ def prepare(settings: Settings) -> Training:
     network = load_architecture(
         str(settings.architecture), settings.input_size, default_size(dataset), len(dataset.classes)
     )
+    require_runnable(graph := network.graph(), device)
     identity = digest(repr((str(network.layout), sorted(network.choices.items()))))
-    return Training(
-        settings.having({"architecture": identity}, input_size=network.input_size), dataset, device, network
-    )
+    digests = {"architecture": identity} | block_digests([(network.layout, graph)])
+    return Training(settings.having(digests, input_size=network.input_size), dataset, device, network)

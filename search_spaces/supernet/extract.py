@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import jax
 import numpy as np
+from flax import nnx
 
 from latency.graph.choices import Dim, Selection, as_channels, holds, largest, resolve
 from latency.graph.ir import Graph
@@ -27,7 +28,7 @@ def extract(supernet: Supernet, selection: Selection) -> Supernet:
             getattr(target, key).set_value(jax.device_put(np.asarray(getattr(source, key)[...])[index]))
     for name in set(network.layers) - set(supernet.layers):
         # Widths that only happen to agree give a RepVGG block an identity branch, which must start silent.
-        network.layers[name].scale.set_value(0 * network.layers[name].scale[...])
+        network.layers[name].scale = nnx.Param(jax.device_put(np.zeros(network.layers[name].bias.shape, np.float32)))
     return network
 
 

@@ -78,7 +78,8 @@ class Supernet(nnx.Module):
         self, images: jax.Array, gates: Gates, statistics: Statistics | None
     ) -> tuple[list[jax.Array], dict[str, jax.Array]]:
         """The outputs, and each branch's result before its batch norm."""
-        values, convolved = {self.graph.inputs[0]: images}, {}
+        values = {self.graph.inputs[0]: images}
+        convolved: dict[str, jax.Array] = {}
         followers = _activation_after(self.graph)
         for node in self.graph.nodes:
             if node.outputs[0] in values:
@@ -95,9 +96,10 @@ class Supernet(nnx.Module):
         return [values[name] for name in self.graph.outputs], convolved
 
     def _convolve(self, node: Node, branch: Branch, x: jax.Array, gates: Gates) -> jax.Array:
-        if branch.inputs is None:
+        parameter = self.layers[branch.name].kernel
+        if parameter is None or branch.inputs is None:
             return x
-        kernel = self.layers[branch.name].kernel[...]
+        kernel = parameter[...]
         if self.graph.choices:
             kernel = kernel * (gates.kernel_mask(branch.side)[..., None] * gates.channel_mask(branch.inputs))[..., None]
         if node.op == "ConvTranspose":

@@ -1,14 +1,18 @@
 """All that a search decides before any training."""
 
 import re
+from pathlib import Path
 
 import pytest
 
+import hardware
 import hwnas
 from hardware.load import load_device
 from hwnas.nas.job import prepare
 from hwnas.nas.stored import Outline, Parent
 from hwnas.runs.settings import Settings
+from latency.simulator import simulate
+from search_spaces.blocks import load_blocks
 from search_spaces.layout import Layout
 from search_spaces.spaces import build_space
 
@@ -72,7 +76,7 @@ def test_frame_rate_and_worst_case_add_to_the_latency():
     plain = plan(max_latency_ms=8, space="nano").ranges[0]
     worst, _, _, frame, on_chip = plan(min_fps=50, worst_case=True, on_chip=True, space="nano").ranges
     assert worst.high == pytest.approx(plain.high * load_device("stm32n6").calibration.interval[1])
-    assert (frame.measure.limit, on_chip.measure.limit) == (20, 2816)
+    assert (frame.measure.limit, on_chip.measure.limit) == (20, load_device("stm32n6").values["onchip_kib"])
     assert frame.low - worst.low == pytest.approx(frame.high - worst.high)
     assert frame.low > worst.low
 
@@ -101,3 +105,36 @@ def test_a_supernet_keeps_only_the_options_that_suit_another_device(tmp_path):
     assert (options["backbone.stem.width"], parent.graph_for(coarser).choices[0].options) == ((8, 16, 24, 32), (16, 32))
     with pytest.raises(hwnas.InputError, match="none suits"):
         parent.graph_for(coarser.model_copy(update={"channel_alignment": 64}))
+
+
+def test_the_worst_case_of_a_network_that_spills_is_its_own_wider_interval():
+    job = plan(max_latency_ms=1e4, worst_case=True, space="small", input_size=640)
+    network, device = job.strategy.stages[0][0], job.budgets.device
+    simulated = simulate(network, device)
+    assert simulated.offchip_kib > 0
+    assert job.budgets.simulate(network)[0] == pytest.approx(
+        simulated.latency_ms * device.calibration.spill_interval[1]
+    )
+
+
+def test_a_slack_budget_and_an_unsuitable_table_are_said_before_training(tmp_path):
+    table = hwnas.table("stm32n6", space="micro", input_size=32, out=tmp_path / "table.csv")
+    slack, missing = plan(max_latency_ms=1e4, space="micro", input_size=640, latency_table=table.path).warnings
+    assert "uses only" in slack
+    assert "table supplies 0%" in missing
+    assert not plan(max_latency_ms=8).warnings
+
+
+def test_a_network_that_the_device_cannot_run_is_refused_before_training(tmp_path):
+    text = (Path(hardware.__file__).parent / "devices" / "stm32n6.toml").read_text()
+    operators = text.index("[operators]")
+    (tmp_path / "chip.toml").write_text(text[:operators] + text[operators:].replace('"Concat",', ""))
+    with pytest.raises(hwnas.InputError, match=r"cannot run .*concat"):
+        hwnas.train("yolov8n", device=tmp_path / "chip.toml", out=tmp_path / "run")
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_mistake_in_a_file_of_blocks_names_its_line(tmp_path):
+    (tmp_path / "blocks.py").write_text("import hwnas\nimport no_such_module")
+    with pytest.raises(hwnas.InputError, match=r"blocks\.py:2: ModuleNotFoundError"):
+        load_blocks(tmp_path / "blocks.py")

@@ -9,9 +9,16 @@ import pytest
 from filelock import FileLock
 
 import hwnas
+from hardware.load import load_device
+from hwnas.datasets import synthetic_dataset
+from hwnas.nas.job import prepare
+from hwnas.nas.trials import successive_halving
 from hwnas.runs import checkpoints
+from hwnas.runs.run import Run
+from hwnas.runs.settings import Settings
 from hwnas.training import recipe
 from search_spaces.architecture import Architecture
+from search_spaces.layout import REFERENCES
 
 TINY = """
 widths = [16, 32, 32, 32, 32]
@@ -22,6 +29,7 @@ blocks = ["repvgg"]
 necks = ["fpn"]
 strides = [[8]]
 """
+SMALLEST = {"width": 8, "activation": "relu"}
 
 
 class Stop(Exception):
@@ -102,6 +110,9 @@ def test_a_folder_is_never_taken_from_another_run(arguments, finished, tmp_path)
     with pytest.raises(hwnas.InputError, match="would overwrite"):
         hwnas.search(**arguments, out=tmp_path)
     assert (tmp_path / "model.onnx").read_text() == "mine"
+    (tmp_path / "other" / "data").mkdir(parents=True)
+    with pytest.raises(hwnas.InputError, match="holds data"):
+        hwnas.search(**arguments, out=tmp_path / "other")
 
 
 def test_a_run_from_a_newer_release_is_refused(arguments, finished, tmp_path):
@@ -162,10 +173,30 @@ def test_verification_finds_an_overrun_and_a_wrong_export(arguments, finished, t
     assert "differs from the trained network" in result.failures[1]
 
 
-def test_trials_pick_one_of_several_networks(arguments, tmp_path, monkeypatch):
-    monkeypatch.setattr("hwnas.nas.baselines.ENTRANTS", 2)
+def test_trials_pick_a_supernet_within_the_same_total_of_steps(arguments, tmp_path, monkeypatch):
+    monkeypatch.setattr("hwnas.nas.strategies._LEAST_TRIAL_STEPS", 3)
+    scores = iter([0.1, 0.2])
+    monkeypatch.setattr("hwnas.nas.trials._map50_95", lambda *_: next(scores))
+    (tmp_path / "space.toml").write_text(f"{TINY}box_bins = [1, 16]")
+    changed = arguments | {"space": tmp_path / "space.toml", "epochs": 2}
+    second = prepare(Settings.of("search", **changed)).strategy.finalists[1][0].layout
     seen = []
-    result = hwnas.search(**arguments | {"epochs": 2}, strategy="random", out=tmp_path, on_progress=seen.append)
-    assert result.verified
-    assert list(dict.fromkeys(progress.stage for progress in seen)) == ["trial 1.1", "trial 1.2", "train"]
+    assert hwnas.search(**changed, out=tmp_path / "run", on_progress=seen.append).verified
+    assert Architecture.read(tmp_path / "run" / "architecture.json").layout == second
+    assert list(dict.fromkeys(progress.stage for progress in seen)) == ["trial 1.1", "trial 1.2", "search", "train"]
     assert len(seen) == pytest.approx(2 * 192 / 8, abs=1)
+
+
+def test_successive_halving_keeps_the_network_that_can_learn(finished, tmp_path):
+    able = Architecture.read(finished.folder / "architecture.json")
+    # At stride 32 a 32-pixel image has one anchor for all its objects.
+    layout = able.layout.model_copy(update={"strides": (32,)})
+    unable = Architecture.offered(
+        lambda slot: (SMALLEST.get(slot.kind, slot.least),), REFERENCES["yolov8n"], layout, (32, 32), 3
+    )
+    settings, dataset = (
+        Settings.of("search", device="stm32n6", batch_size=8),
+        synthetic_dataset(finished.folder / "data"),
+    )
+    run = Run(tmp_path, settings, dataset, load_device("stm32n6"), lambda _: None)
+    assert successive_halving(run, [unable, able], 120, rounds=1)[0] == 1

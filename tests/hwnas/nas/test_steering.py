@@ -66,11 +66,17 @@ def test_before_any_repair_a_tighter_budget_leads_to_a_cheaper_network(costs):
     assert all(tighter < 0.9 * looser for tighter, looser in itertools.pairwise(latencies))
 
 
-def test_several_budgets_hold_together_and_a_slack_one_costs_nothing(costs):
+def test_several_budgets_hold_together(costs):
     latency, _, weights = between(costs, 0.4)
     p = steered(under(costs, max_latency_ms=latency, max_weights_kib=weights / 3, max_memory_kib=1e6))
     usage = costs.predict(control.sample(p, np.random.default_rng(1), costs.batch)).mean(0) / costs.budgets.limits
     assert usage.max() == pytest.approx(1, abs=0.08)
+
+
+def test_a_slack_budget_changes_nothing(costs):
+    latency = between(costs, 0.4)[0]
+    alone = steered(under(costs, max_latency_ms=latency), updates=10)
+    np.testing.assert_allclose(steered(under(costs, max_latency_ms=latency, max_memory_kib=1e5), updates=10), alone)
 
 
 @pytest.mark.parametrize(
@@ -124,5 +130,5 @@ def test_the_loss_gradient_prefers_a_useful_choice_to_a_planted_useless_one_of_e
     useless.bias = nnx.Param(useless.bias[...] - 100)
     settings = Settings.of("search", device="stm32n6", batch_size=8)
     run = Run(tmp_path, settings, synthetic_dataset(tmp_path / "data"), DEVICE, lambda _: None)
-    _, p = explore(run, costs, supernet, 150, trained=False)
+    _, p = explore(run, costs, supernet, 150)
     assert p[0, choice.options.index(useful)] > 0.9
