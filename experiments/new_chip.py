@@ -2,7 +2,7 @@
 
     python experiments/new_chip.py ../shared/silicon
 
-Takes about a minute. Writes results/new_chip.csv. Expect a median error, over 10 draws, of about 4% or less.
+Takes about 2 minutes. Writes results/new_chip.csv. Expect a median error, over 10 draws, of about 4% or less.
 """
 
 import argparse

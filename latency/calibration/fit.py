@@ -51,11 +51,12 @@ def predictor(device: Device, free: Sequence[str], plans: Sequence[Plan]) -> Pre
 def fit(predict: Predictor, priors: Mapping[str, Constant], measured_ms: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """The logs of the constants that best explain the timings, held near `priors` and inside their bounds.
 
-    A timing of weight zero has no effect on the result.
+    The pull of a prior levels off like that of a timing, so one constant that was far off can move alone. A timing of
+    weight zero has no effect on the result.
     """
     centre = np.log([prior.value for prior in priors.values()])
     spread = np.log([prior.spread for prior in priors.values()])
-    bounds = np.log([prior.bounds for prior in priors.values()]).T
+    bounds = np.log(np.array([prior.bounds for prior in priors.values()])).T
     used = weights > 0
     target, scale = np.log(measured_ms[used]), np.sqrt(weights[used])
     last: dict[bytes, tuple[np.ndarray, np.ndarray]] = {}
@@ -64,10 +65,11 @@ def fit(predict: Predictor, priors: Mapping[str, Constant], measured_ms: np.ndar
         if logs.tobytes() not in last:
             predicted, jacobian = predict(logs)
             residual, slope = _soften((predicted[used] - target) / NOISE)
+            shift, shift_slope = _soften((logs - centre) / spread)
             last.clear()
             last[logs.tobytes()] = (
-                np.concatenate([scale * residual, (logs - centre) / spread]),
-                np.vstack([(scale * slope / NOISE)[:, None] * jacobian[used], np.diag(1 / spread)]),
+                np.concatenate([scale * residual, shift]),
+                np.vstack([(scale * slope / NOISE)[:, None] * jacobian[used], np.diag(shift_slope / spread)]),
             )
         return last[logs.tobytes()]
 

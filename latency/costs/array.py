@@ -8,8 +8,9 @@ IMAGE_CHANNELS = 4
 
 
 def work(xp: Namespace, c: Constants, layer: Layer, tiling: Tiling, residence: Residence) -> Work:
-    # A 1x1 kernel uses each input once, where a window uses it for every tap, so its operands may arrive too slowly.
-    stretch = 1 / c["mac_efficiency"] + (layer.taps == 1) * c["pointwise_stall"]
+    # A window uses each input for all its taps, so waiting for operands weighs most on a 1x1 kernel.
+    strided = (layer.stride > 1) & (layer.in_channels > IMAGE_CHANNELS)
+    stretch = 1 / c["mac_efficiency"] + c["operand_stall"] / layer.taps + c["stride_stall"] * strided
     dense = _dense_macs(xp, c, layer) * stretch / c["macs_per_cycle"]
     depthwise_rate = xp.minimum(c["depthwise_macs_per_cycle"], c["macs_per_cycle"])
     depthwise = layer.taps * round_up(xp, layer.out_channels, c["depthwise_block"]) / depthwise_rate
