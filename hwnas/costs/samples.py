@@ -9,7 +9,7 @@ import pandas as pd
 
 from hardware.errors import InputError
 from hardware.load import DeviceLike, load_device
-from hwnas.costs.scope import DEFAULT_CLASSES, graphs_of
+from hwnas.costs.scope import DEFAULT_CLASSES, calibration_cell, graphs_of
 from hwnas.costs.spread import spread
 from hwnas.runs.files import write_atomically
 from latency.graph.onnx_writer import to_onnx
@@ -68,6 +68,7 @@ def sample(
         "predicted_ms": latencies,
         "predicted_memory_kib": memories,
         "latency_ms": None,
+        "calibration": calibration_cell(device),
         "format_version": FORMAT_VERSION,
     }
     write_atomically(csv, pd.DataFrame(columns).to_csv(index=False, float_format="%.5f").encode())

@@ -1,4 +1,4 @@
-"""The graphs that a space stands for when there is no dataset to fix a size or a class count."""
+"""What the cost commands share: a space's graphs where no dataset fixes a size or a class count, and their label."""
 
 from hardware.errors import InputError
 from hardware.schema import Device
@@ -8,6 +8,11 @@ from search_spaces.spaces import SpaceLike, layouts, load_space, supernet_graph
 
 DEFAULT_SIZE = (256, 256)
 DEFAULT_CLASSES = 80
+
+
+def calibration_cell(device: Device) -> str:
+    """What a written file says of the figures in it."""
+    return "calibrated" if device.calibrated else "uncalibrated"
 
 
 def graphs_of(space: SpaceLike, device: Device, input_size: SizeLike | None, classes: int) -> list[Graph]:

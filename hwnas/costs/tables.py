@@ -5,7 +5,7 @@ from pathlib import Path
 
 from hardware.errors import InputError
 from hardware.load import DeviceLike, load_device
-from hwnas.costs.scope import DEFAULT_CLASSES, graphs_of
+from hwnas.costs.scope import DEFAULT_CLASSES, calibration_cell, graphs_of
 from hwnas.runs.files import write_atomically
 from latency.graph.size import SizeLike
 from latency.spreadsheet import as_text
@@ -45,6 +45,7 @@ def table(
     frame = frame.assign(
         model_ms=frame["latency_ms"],
         device=as_text(device.name),
+        calibration=calibration_cell(device),
         space=as_text(Path(space).name),
         format_version=FORMAT_VERSION,
     )[list(COLUMNS)]

@@ -16,7 +16,7 @@ from latency.differentiable.catalogue import Catalogue
 class Lists(NamedTuple):
     """A list of indices for each owner, as (longest, owners) arrays."""
 
-    index: np.ndarray
+    entries: np.ndarray
     valid: np.ndarray
 
     @classmethod
@@ -39,8 +39,8 @@ class Lists(NamedTuple):
         def step(total: jax.Array, slot: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, None]:
             return combine(total, jnp.where(slot[1][:, None], entry(slot[0]), 0)), None
 
-        start = jnp.zeros_like(entry(jnp.asarray(self.index[0])))
-        return jax.lax.scan(step, start, (self.index, self.valid))[0]
+        start = jnp.zeros_like(entry(jnp.asarray(self.entries[0])))
+        return jax.lax.scan(step, start, (jnp.asarray(self.entries), jnp.asarray(self.valid)))[0]
 
 
 class Links:

@@ -17,7 +17,7 @@ from latency.tables.lookup import Cells, Columns, Entry, LatencyTable, device_ce
 _REQUIRED = ("op", "latency_ms")
 _MATCHED = (*Key._fields, "device")
 _FIGURES = ("latency_ms", "model_ms", "memory_kib", "weights_kib", "bound")
-COLUMNS = (*Key._fields, *_FIGURES, "device", "space", "format_version")
+COLUMNS = (*Key._fields, *_FIGURES, "device", "calibration", "space", "format_version")
 
 
 def read_table(path: str | Path) -> LatencyTable:

@@ -53,6 +53,7 @@ def test_samples_cover_the_range_evenly(samples):
 def test_a_table_holds_each_layer_once_and_adds_up_to_the_simulator(table, samples):
     frame = pd.read_csv(table.path)
     assert len(frame) == table.rows == len(frame.loc[:, "op":"precision"].drop_duplicates())
+    assert set(frame["calibration"]) == set(pd.read_csv(samples.csv)["calibration"]) == {"calibrated"}
     assert frame.notna().all(axis=None)
     assert frame[["device", "space", "format_version"]].drop_duplicates().to_numpy().tolist() == [
         ["stm32n6", "micro", 1]
