@@ -17,7 +17,7 @@ TrainingData = Annotated[
     Path | None, typer.Option(help="A YOLO, COCO or VOC dataset. Without it, a small synthetic one.")
 ]
 Epochs = Annotated[
-    int | None, typer.Option(min=1, help="Passes over the data in the whole run. Default: 100, more for small sets.")
+    int | None, typer.Option(min=1, help="Passes over the data in the whole run. Default: 100, more for tiny sets.")
 ]
 BatchSize = Annotated[int, typer.Option(min=2, help="Images in a step.")]
 Blocks = Annotated[Path | None, typer.Option(metavar="FILE.py", help="Run this file, which defines blocks of yours.")]

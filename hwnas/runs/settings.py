@@ -18,7 +18,7 @@ from search_spaces.blocks import is_built_in
 from search_spaces.layout import Layout
 
 _LOCATIONS = {"data", "device", "latency_table", "architecture", "space", "supernet"}
-_IMAGES_SEEN = 30_000
+_IMAGES_SEEN = 20_000
 
 
 class Settings(BaseModel):
