@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from hardware.load import SHIPPED, device_text
+from hardware.load import SHIPPED, device_text, load_device
 from hardware.write import device_toml
 from hwnas.calibration import calibrate
 
@@ -29,7 +29,22 @@ def fit(name: str, rows: pd.DataFrame, graphs: Path) -> pd.DataFrame:
     (SHIPPED / f"{name}.toml").write_text(device_toml(report.device, device_text(name)))
     print(f"{name}: median error {report.cv_median_error:.1%}, tau {report.cv_tau}, coverage {report.cv_coverage:.0%}")
     predictions = pd.DataFrame(report.timings)[["fitted_ms", "left_out_ms"]].set_index(rows.index)
+    rows = rows.assign(source_url=rows.source_url.where(rows.source_url.str.startswith("http"), "a user's report"))
     return rows[["device", "model", "family", "latency_ms", "source_url"]].join(predictions.round(4))
+
+
+def interpolate(name: str, below: str, above: str) -> None:
+    """A device without timings takes the geometric mean of its neighbours' fitted constants, and stays uncalibrated."""
+    device, low, high = map(load_device, (name, below, above))
+    means = {
+        key: float(f"{(low.values[key] * high.values[key]) ** 0.5:.4g}")
+        for key, c in device.constants.items()
+        if c.bounds
+    }
+    between = {"basis": "derived", "source": f"between the fits of {below} and {above}"}
+    constants = {key: device.constants[key].model_copy(update=between | {"value": mean}) for key, mean in means.items()}
+    device = device.model_copy(update={"constants": device.constants | constants})
+    (SHIPPED / f"{name}.toml").write_text(device_toml(device, device_text(name)))
 
 
 def main() -> None:
@@ -39,6 +54,7 @@ def main() -> None:
     args = parser.parse_args()
     rows = pd.read_csv(args.silicon / "measurements.csv").query("scored == 'yes' and precision != 'w4a8'")
     results = [fit(name, rows[rows.device == name], args.silicon.resolve() / "graphs") for name in args.devices]
+    interpolate("ax650n-npu2", "ax650n-npu1", "ax650n")
     if RESULT.exists():
         results.append(pd.read_csv(RESULT).query("device not in @args.devices"))
     pd.concat(results).sort_values("device", kind="stable").to_csv(RESULT, index=False)

@@ -1,5 +1,6 @@
 """Find and read device files."""
 
+import os
 from functools import lru_cache
 from pathlib import Path
 
@@ -29,7 +30,7 @@ def device_text(device: DeviceLike) -> str:
 def _locate(device: str | Path) -> Path:
     if isinstance(device, str) and device.lower() in shipped_names():
         return SHIPPED / f"{device.lower()}.toml"
-    path = Path(device).expanduser()
+    path = Path(os.path.expanduser(device))  # noqa: PTH111 (the method raises on an unknown user)
     if path.is_file():
         return path
     if path.suffix == ".toml" or len(path.parts) > 1:

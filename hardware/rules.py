@@ -214,7 +214,7 @@ def fractional_scale(x: Operation) -> bool:
 @_measure
 def odd_scale(x: Operation) -> bool:
     """scales by other than a power of two"""
-    return fractional_scale(x) or any(int(scale).bit_count() != 1 for scale in x.attrs["scales"])
+    return bool(fractional_scale(x)) or any(int(scale).bit_count() != 1 for scale in x.attrs["scales"])
 
 
 @_measure

@@ -77,6 +77,8 @@ class Calibration(Section):
         interval: measured over predicted latency lay between these for 90% of left-out timings.
         spill_interval: the same for networks over the cliff into external memory, if enough were timed.
         ranges: the least and the greatest `latency_ms`, `macs`, `weights` and `layers` among the timings.
+        precisions: those that were timed.
+        shares_memory: set by `hardware.sharing`, since timings are of a model that has the chip to itself.
         digests: identify the timings, so that fitting them again does not start from their own answer.
     """
 
@@ -89,7 +91,15 @@ class Calibration(Section):
     interval: tuple[PositiveFloat, PositiveFloat]
     spill_interval: tuple[PositiveFloat, PositiveFloat] | None = None
     ranges: dict[Literal["latency_ms", "macs", "weights", "layers"], tuple[float, float]] = {}
+    precisions: tuple[Precision, ...] = ()
+    shares_memory: bool = False
     digests: str = ""
+
+    def describe_interval(self) -> str:
+        inside, spilling = (
+            ends and f"{ends[0] - 1:+.0%} to {ends[1] - 1:+.0%}" for ends in (self.interval, self.spill_interval)
+        )
+        return f"{inside} ({spilling} for networks that spill off chip)" if spilling else str(inside)
 
 
 class Device(Section):

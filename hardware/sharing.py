@@ -26,5 +26,12 @@ def shared(device: Device, *, models: int = 1, camera_gb_per_s: float = 0.0) -> 
         )
     if models == 1 and camera_gb_per_s == 0:
         return device
-    left = Constant(value=(bandwidth - camera_gb_per_s) / models, basis="derived", source="shared with other work")
-    return device.model_copy(update={"constants": device.constants | {"offchip_gb_per_s": left}})
+    left = (bandwidth - camera_gb_per_s) / models
+    values = {"offchip_gb_per_s": left}
+    for name in ("input_ns_per_value", "output_ns_per_value"):
+        # Only the part of a transfer that can be time on the bus slows down, and a value has four bytes at most.
+        whole_ns = device.values[name]
+        values[name] = whole_ns + min(whole_ns, 4 / bandwidth) * (bandwidth / left - 1)
+    constants = device.constants | {name: Constant(value=value, basis="derived") for name, value in values.items()}
+    fit = device.calibration and device.calibration.model_copy(update={"shares_memory": True})
+    return device.model_copy(update={"constants": constants, "calibration": fit})

@@ -10,7 +10,7 @@ from hardware.schema import FORMAT_VERSION, Constant, Device
 def device_toml(device: Device, template: str = "") -> str:
     """The text of a device's file.
 
-    `template` is the file that `device` was fitted from. Only its name, fitted constants and calibration are replaced,
+    `template` is the file that `device` was fitted from. Only its name, free constants and calibration are replaced,
     so its comments and layout survive.
     """
     data = device.model_dump(mode="json", exclude_defaults=True, by_alias=True)
@@ -19,7 +19,7 @@ def device_toml(device: Device, template: str = "") -> str:
     )
     document["name"] = device.name
     for name, constant in device.constants.items():
-        if constant.basis == "fitted" or not template:
+        if constant.bounds or not template:
             document["constants"][name] = _one_line(constant)
     if device.calibration:
         document["calibration"] = data["calibration"]

@@ -48,8 +48,8 @@ def calibrate(timings: str | Path, device: DeviceLike, *, out: str | Path | None
     The file needs the columns `graph` and `latency_ms`, and may have `family`, `precision`, `device` and `scored`.
     With `out`, the fitted device is written to that TOML file and named after it.
     """
-    table, base = Path(timings).expanduser(), load_device(device)
-    target = None if out is None else _checked_target(Path(out).expanduser(), table)
+    table, base = Path(timings), load_device(device)
+    target = None if out is None else _checked_target(Path(out), table)
     rows, unmeasured = read_timings(table, base)
     fitted = calibrate_device(base, rows, target.stem if target else base.name, table.name)
     if target:

@@ -34,11 +34,17 @@ def traits(plan: Plan) -> dict[str, float]:
 
 def outside_range(device: Device, plan: Plan) -> list[str]:
     """The ways in which a network is unlike all that the device was fitted to. Empty if it is uncalibrated."""
-    if device.calibration is None:
+    fit = device.calibration
+    if fit is None:
         return []
     own = traits(plan)
-    return [
+    reasons = [
         f"its {_WORDS[name]} is {own[name]:.3g}, and {device.name} was calibrated from {low:.3g} to {high:.3g}"
-        for name, (low, high) in device.calibration.ranges.items()
+        for name, (low, high) in fit.ranges.items()
         if not low / MARGIN <= own[name] <= high * MARGIN
     ]
+    if fit.precisions and plan.precision not in fit.precisions:
+        reasons.append(f"it runs in {plan.precision}, and {device.name} was calibrated in {', '.join(fit.precisions)}")
+    if fit.shares_memory:
+        reasons.append(f"it shares the memory bus, and {device.name} was calibrated on one model alone")
+    return reasons

@@ -48,6 +48,7 @@ def _summary(report: "CalibrationReport") -> dict[str, object]:
         "cv_tau": report.cv_tau,
         "cv_coverage": report.cv_coverage,
         "interval": report.device.calibration.interval,
+        "spill_interval": report.device.calibration.spill_interval,
         "constants": {name: c.value for name, c in report.device.constants.items() if c.bounds},
         "timings": [asdict(timing) for timing in report.timings],
         "warnings": report.warnings,
@@ -64,13 +65,13 @@ def _show(report: "CalibrationReport", out: Path) -> None:
     misses = Table("Worst misses", *(Column(f"{s} ms", justify="right") for s in ("Measured", "Left out")), box=None)
     for timing in sorted(report.timings, key=lambda t: -abs(t.left_out_ms / t.measured_ms - 1))[:WORST]:
         misses.add_row(Path(timing.graph).name, f"{timing.measured_ms:.4g}", f"{timing.left_out_ms:.4g}")
-    low, high = report.device.calibration.interval
+    interval = report.device.calibration.describe_interval()
     tau = "undefined" if report.cv_tau is None else f"{report.cv_tau:.2f}"
     stdout.print(constants, "", misses, "")
     stdout.print(
         f"On {len(report.timings)} timings, each left out with its family: median error "
         f"{report.cv_median_error:.1%}, Kendall's tau {tau}.\n"
-        f"The 90% interval, {low - 1:+.0%} to {high - 1:+.0%}, held {report.cv_coverage:.0%} of them.\n"
+        f"The 90% interval, {interval}, held {report.cv_coverage:.0%} of them.\n"
         f"Wrote {out}. Use it with --device {out}",
         soft_wrap=True,
     )

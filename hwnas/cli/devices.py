@@ -40,7 +40,7 @@ def devices(
 
 
 def _summary(device: "Device") -> dict[str, object]:
-    details = device.model_dump(mode="json", exclude={"calibration": {"digests"}})
+    details = device.model_dump(mode="json", exclude={"calibration": {"digests", "shares_memory"}})
     return {"name": device.name, "calibrated": device.calibrated, "status": _status(device)} | details
 
 
@@ -71,9 +71,8 @@ def _show(device: "Device") -> None:
         f"searched widths are multiples of {device.channel_alignment}"
     )
     if fit := device.calibration:
-        low, high = fit.interval
         stdout.print(f"Fitted to {fit.source}. Median error {_status(device)}, each left out with its family.")
-        stdout.print(f"90% interval: {low - 1:+.0%} to {high - 1:+.0%}.")
+        stdout.print(f"90% interval: {fit.describe_interval()}.")
         stdout.print("Range: " + ", ".join(f"{key} {a:.4g} to {b:.4g}" for key, (a, b) in fit.ranges.items()))
     else:
         stdout.print("This device is uncalibrated: its estimates have no interval. `hwnas calibrate` fits it.")

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from hwnas.profiling.report import Finding
+from latency.costs import layer_costs
 from latency.costs.common import KIB
 from latency.graph.ir import Graph
 from latency.layers import Kind, Unit
@@ -63,7 +64,12 @@ def _padded_channels(plan: Plan) -> Iterator[Finding]:
     blocks = np.where(layers.kind == Kind.DEPTHWISE, values["depthwise_block"], values["output_block"])
     blocks = np.where(blocks > 1, blocks, plan.device.channel_alignment)
     padded = np.ceil(layers.out_channels / blocks) * blocks
-    idle_us = plan.costs.matrix_us * (1 - layers.out_channels / padded)
+    # What the layer takes now, less its own channels' share of what it would take at the padded width.
+    whole = layers._replace(
+        out_channels=padded, in_channels=np.where(layers.kind == Kind.DEPTHWISE, padded, layers.in_channels)
+    )
+    whole_us = layer_costs(np, plan.device.machine, values, whole, plan.residence).matrix_us
+    idle_us = (padded > layers.out_channels) * (plan.costs.matrix_us - whole_us * layers.out_channels / padded)
     by_width: dict[tuple[int, int, int], list[int]] = {}
     for index in np.argsort(-idle_us, kind="stable").tolist():
         is_convolution = any(str(node.op).startswith("Conv") for node in plan.groups[index][:1])
@@ -75,7 +81,7 @@ def _padded_channels(plan: Plan) -> Iterator[Finding]:
         cheaper = f", or {wide - block} for less" if wide > block else ""
         message = (
             f"{width} channels pad to {wide} in {_layers(len(rows))}, which idles the MAC array for "
-            f"{idle_us[rows].sum() / 1e3:.2g} ms. Where the width is free, use {wide} for the same MAC time{cheaper}."
+            f"{idle_us[rows].sum() / 1e3:.2g} ms. Where the width is free, use {wide} at no more MAC time{cheaper}."
         )
         yield Finding(plan.names[rows[0]], "channel-padding", message)
 

@@ -12,7 +12,9 @@ from latency.simulator import Plan
 
 _CUT = "End the model at the head's convolutions, and decode on the host."
 _RELU = "Train with ReLU or another activation that the chip runs."
+_UNCOUNTED_PRODUCTS = ("LSTM", "GRU", "RNN", "Einsum", "Attention", "DeformConv")
 _REMEDIES = {
+    **dict.fromkeys(("Einsum", "Attention"), "Spell it with MatMul."),
     "NonMaxSuppression": "Export without NMS, and run it on the host.",
     "Softmax": "If it is the DFL or the final softmax, end the model before it.",
     "Resize": "Upsample by 2 with mode nearest.",
@@ -54,8 +56,9 @@ def lower_bound_findings(reading: Reading) -> Iterator[Finding]:
     for node in reading.graph.nodes:
         unknown = bool(node.domain)
         starts_guess = not reading.guessed.isdisjoint(node.outputs) and reading.guessed.isdisjoint(node.inputs)
-        if unknown or starts_guess or node.op in DATA_DEPENDENT:
+        if unknown or starts_guess or node.op in DATA_DEPENDENT or node.op in _UNCOUNTED_PRODUCTS:
             why = "is unknown" if unknown else "depends on the data"
+            why = "has matrix products that are not counted" if node.op in _UNCOUNTED_PRODUCTS else why
             remedy = _REMEDIES.get(str(node.op), "Time it apart, and add that.")
             message = f"The work of {node.op} {why}, so the total is a lower bound. {remedy}"
             yield Finding(node.name, "lower-bound", message)

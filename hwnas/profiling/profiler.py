@@ -1,8 +1,6 @@
 """Read a model, simulate it, and gather what there is to say."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
-from math import prod
 from pathlib import Path
 
 from hardware.load import DeviceLike, load_device
@@ -13,10 +11,9 @@ from hwnas.profiling.findings import compiler_findings, file_findings, lower_bou
 from hwnas.profiling.host import host_cost
 from hwnas.profiling.report import Finding, LayerCost, Profile
 from latency.confidence import interval_ms, outside_range
-from latency.fusion import PRODUCTS
-from latency.graph.ir import Graph
 from latency.graph.onnx_reader import Reading, read_with_notes
 from latency.graph.size import SizeLike
+from latency.precision import file_precision
 from latency.simulator import simulate
 
 _SEVERITIES = ("error", "warning", "note")
@@ -63,18 +60,6 @@ def profile_each(
         reading = read_with_notes(model, input_size)
         for chip in chips:
             yield _profile(str(model), reading, chip, precision)
-
-
-def file_precision(graph: Graph) -> str | None:
-    """The precision in which most of a file's quantised weights are used, or else the one in its metadata."""
-    weights: Counter[str] = Counter()
-    for node in graph.nodes:
-        if node.op in PRODUCTS and len(node.inputs) > 1:
-            types = [graph.tensors[name].quantized for name in node.inputs[:2]]
-            if any(types):
-                name = "int16" if "int16" in types else "w4a8" if "int4" in types else "int8"
-                weights[name] += prod(graph.shape(node.inputs[1]))
-    return max(weights, key=weights.__getitem__, default=graph.metadata.get("hwnas.precision"))
 
 
 def _profile(model: str, reading: Reading, device: Device, precision: str | None) -> Profile:

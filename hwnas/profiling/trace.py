@@ -4,6 +4,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from hwnas.profiling.report import FORMAT_VERSION, Profile
+from latency.layers import Kind, Unit
+from latency.simulator import Plan
 from latency.simulator.schedule import LANES
 
 Event = dict[str, Any]
@@ -16,7 +18,7 @@ def chrome_trace(profiles: Sequence[Profile]) -> dict[str, Any]:
 
 
 def _events(profile: Profile) -> Iterator[Event]:
-    spans = profile._plan.spans
+    spans, details = profile._plan.spans, _details(profile._plan)
     status = "simulated" if profile.calibrated else "simulated, uncalibrated"
     title = f"{profile.model} on {profile.device} ({status})"
     yield {"ph": "M", "name": "process_name", "tid": 0, "args": {"name": title}}
@@ -31,5 +33,19 @@ def _events(profile: Profile) -> Iterator[Event]:
             "tid": lane + 1,
             "ts": start_ms * 1e3,
             "dur": (end_ms - start_ms) * 1e3,
-            "args": {} if prefetch else {"op": layer.op, "bound": layer.bound, "tiles": layer.tiles},
+            "args": {} if prefetch else {"op": layer.op, "bound": layer.bound, "tiles": layer.tiles, **details[index]},
         }
+
+
+def _details(plan: Plan) -> list[dict[str, Any]]:
+    """For each layer, the addresses that it writes, and its first tile as height, width and channels."""
+    details: list[dict[str, Any]] = [{"writes": []} for _ in plan.names]
+    for memory, extents in (("on chip", plan.onchip_extents), ("off chip", plan.offchip_extents)):
+        for buffer, address, size in zip(*(column.tolist() for column in extents), strict=True):
+            extent = {"tensor": plan.buffers.names[buffer], "memory": memory, "address": address, "bytes": size}
+            details[plan.buffers.first[buffer]]["writes"].append(extent)
+    for index, (kind, unit) in enumerate(zip(plan.layers.kind, plan.layers.unit, strict=True)):
+        if Kind.EMPTY < kind < Kind.INPUT and unit != Unit.CPU:
+            sides = [len(side) for side in next(plan.tiles(index))]
+            details[index] |= {"tile_output": sides[:3], "tile_input": sides[3:]}
+    return details

@@ -4,8 +4,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hardware.errors import InputError
+from hardware.load import shipped_names
 from hardware.schema import Device
 from latency.graph.onnx_reader import read_onnx
+from latency.precision import file_precision
 from latency.simulator import Plan, simulate
 from latency.spreadsheet import Row, read_spreadsheet
 
@@ -29,14 +31,15 @@ def read_timings(path: Path, device: Device) -> tuple[list[Timing], int]:
 
 
 def _rows_of(device: Device, rows: list[Row], path: Path) -> list[Row]:
-    """Rows that name this device or none. A table about one other device is the user's own chip."""
+    """Rows that name this device or none. One other name is the user's chip, unless both are shipped chips."""
     named = {row.text("device").lower() for row in rows} - {""}
     own = [device.name.lower(), *([device.calibration.base.lower()] if device.calibration else [])]
     chosen = next((name for name in own if name in named), None)
-    if chosen is None and len(named) > 1:
+    shipped = set(shipped_names()) - {"generic"}
+    if chosen is None and (len(named) > 1 or (named & shipped and shipped.intersection(own))):
         raise InputError(
             f"{path} has timings for {', '.join(sorted(named))}, and none for {device.name}. "
-            "Calibrate one of those, or keep only one device's rows in the file."
+            "Give --device the chip that was timed, or correct the device column."
         )
     return [row for row in rows if chosen is None or row.text("device").lower() in ("", chosen)]
 
@@ -47,13 +50,14 @@ def _timing(row: Row, latency_ms: float, folder: Path, device: Device) -> Timing
         raise row.error("it has a latency but no graph. Name the ONNX file that was timed.")
     if latency_ms == 0:
         raise row.error("a latency of 0 cannot be a measurement. Correct it, or leave the cell empty.")
-    spellings = (Path(name).expanduser(), Path(name.replace("\\", "/")))
+    spellings = (Path(name), Path(name.replace("\\", "/")))
     file = next((base / p for p in spellings for base in (folder, folder / "graphs") if (base / p).is_file()), None)
     if file is None:
         raise row.error(f"there is no {name} in {folder} or its graphs folder. Correct the path.")
     try:
         graph = read_onnx(file)
-        plan = simulate(graph, device, row.text("precision").lower() or None)
+        own = file_precision(graph)
+        plan = simulate(graph, device, row.text("precision").lower() or (own if own in device.precisions else None))
     except InputError as error:
         raise row.error(str(error)) from None
     return Timing(name, row.text("family"), latency_ms, plan)

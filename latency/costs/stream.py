@@ -19,8 +19,7 @@ def work(xp: Namespace, c: Constants, layer: Layer, tiling: Tiling, residence: R
     block = xp.where(layer.taps == 1, c["pointwise_block"], c["output_block"])
     filters = layer.out_channels / layer.groups
     passes = xp.where(dense, ceil_div(xp, filters, block), 1)
-    uneven = 1 + c["uneven_slowdown"] * _extra_passes(xp, filters, block, passes) * (layer.out_pixels > 1)
-    matrix = dense * passes * uneven * _pass_cycles(xp, c, layer, block)
+    matrix = dense * passes * _pass_cycles(xp, c, layer, block) * _awkwardness(xp, c, layer, block, passes)
     matrix += (layer.kind == Kind.DEPTHWISE) * _depthwise_cycles(xp, layer)
 
     # A large kernel is cut into strips, an epoch each, whose partial sums are added in the end.
@@ -53,8 +52,7 @@ def _pass_cycles(xp: Namespace, c: Constants, layer: Layer, block: Array) -> Arr
     macs = block * xp.where(pointwise, 1, WINDOW**2 * _windows(xp, layer))
     efficiency = xp.where(pointwise, c["pointwise_efficiency"], xp.where(image, 1, c["mac_efficiency"]))
     rate = c["macs_per_cycle"] / c["accelerators"] * chained * efficiency
-    ragged = ~pointwise & (inputs > c["input_block"]) & (round_up(xp, inputs, c["input_block"]) != inputs)
-    return pixels * layer.in_channels * macs / rate * (1 + c["ragged_slowdown"] * ragged)
+    return pixels * layer.in_channels * macs / rate
 
 
 def _depthwise_cycles(xp: Namespace, layer: Layer) -> Array:
@@ -69,6 +67,14 @@ def _windows(xp: Namespace, layer: Layer) -> Array:
 def _padding(layer: Layer) -> Array:
     """Padding is streamed like pixels."""
     return 1 + (layer.kernel_width - 1) / layer.in_width
+
+
+def _awkwardness(xp: Namespace, c: Constants, layer: Layer, block: Array, passes: Array) -> Array:
+    """The slowdown of a dense convolution whose channel counts are not whole blocks."""
+    inputs, filters = layer.in_channels / layer.groups, layer.out_channels / layer.groups
+    ragged = (layer.taps > 1) & (inputs > c["input_block"]) & (round_up(xp, inputs, c["input_block"]) != inputs)
+    uneven = (layer.out_pixels > 1) & (round_up(xp, filters, c["output_block"]) != filters)
+    return 1 + c["ragged_slowdown"] * ragged + c["uneven_slowdown"] * uneven * _extra_passes(xp, filters, block, passes)
 
 
 def _extra_passes(xp: Namespace, filters: Array, block: Array, passes: Array) -> Array:

@@ -1,5 +1,6 @@
 """Simulate one network on one device."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -109,10 +110,10 @@ class Plan:
     def offchip_extents(self) -> Extents:
         return pack(self._lifetimes, self.buffers.size_bytes - self.kept_bytes)
 
-    def tiles(self, index: int) -> list[Tile]:
+    def tiles(self, index: int) -> Iterator[Tile]:
         """The tiles of the layer at `index`. There are `costs.tiles[index]` of them if the chip runs it."""
         layer = Layer(*(column[index] for column in self.layers))
-        return list(tiles_of(layer, choose_tiling(np, self.device.values, layer)))
+        return tiles_of(layer, choose_tiling(np, self.device.values, layer))
 
     @property
     def _lifetimes(self) -> Lifetimes:

@@ -88,3 +88,19 @@ def test_the_command_lists_devices_without_importing_jax():
 
 def test_the_command_says_uncalibrated(cli):
     assert "uncalibrated" in cli("devices", "mlu270").stdout
+
+
+def test_a_home_that_does_not_exist_is_a_missing_file():
+    with pytest.raises(InputError, match="no device file"):
+        load_device("~nobody9/chip.toml")
+
+
+def test_sharing_slows_the_transfer_of_inputs():
+    device = load_device("ax650n-npu1")
+    assert shared(device, models=3).values["input_ns_per_value"] == pytest.approx(
+        3 * device.values["input_ns_per_value"]
+    )
+
+
+def test_both_intervals_are_described():
+    assert "for networks that spill" in load_device("stm32n6").calibration.describe_interval()

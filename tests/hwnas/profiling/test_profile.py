@@ -199,3 +199,34 @@ def test_real_networks(name, macs, cells, shared):
     result = profile(shared / "silicon/graphs" / f"{name}.onnx", "ax650n")
     assert result.deployable and (result.host and result.host.cells) == cells
     assert macs is None or result.macs == pytest.approx(macs, rel=1e-3)
+
+
+def test_the_padding_finding_says_what_the_simulator_would_save(tmp_path):
+    narrow, wide = (
+        profile(save(model("y = Conv(x, w)", "float[1, 64, 40, 40] x", w=(filters, 64, 1, 1)), tmp_path), "stm32n6")
+        for filters in (58, 64)
+    )
+    (message,) = messages(narrow, "channel-padding").values()
+    said_ms = float(message.split(" ms")[0].split()[-1])
+    assert said_ms == pytest.approx(narrow.latency_ms - wide.latency_ms, rel=0.1)
+
+
+def test_products_that_are_not_counted_make_the_total_a_lower_bound(tmp_path):
+    proto = model('y = Einsum<equation = "ij,jk->ik">(x, w)', "float[8, 8] x", w=(8, 8))
+    assert profile(save(proto, tmp_path), "generic").lower_bound
+
+
+@pytest.mark.parametrize(("options", "reason"), [({"precision": "fp16"}, "fp16"), ({"camera_gb_per_s": 3}, "bus")])
+def test_conditions_that_were_never_timed_are_outside_the_calibration(path, options, reason):
+    def reasons(**options):
+        findings = profile(path, "ax650n", **options).findings
+        return " ".join(finding.message for finding in findings if finding.rule == "outside-calibration")
+
+    assert reason in reasons(**options) and reason not in reasons()
+
+
+def test_the_trace_gives_tiles_and_addresses(path):
+    events = chrome_trace([profile(path, "stm32n6")])["traceEvents"]
+    args = next(event["args"] for event in events if event.get("cat") == "matrix")
+    assert (args["tile_output"], args["tile_input"][2]) == ([8, 8, 32], 3)
+    assert sum(extent["bytes"] for extent in args["writes"]) == 8 * 8 * 32

@@ -136,3 +136,18 @@ def test_the_command_writes_a_device_and_keeps_its_comments(table, cli, tmp_path
     assert report["cv_median_error"] < 0.01 and report["cv_tau"] > 0.9 and report["cv_coverage"] > 0.8
     assert (device.name, device.calibrated, device.constants["layer_us"].basis) == ("board", True, "fitted")
     assert (tmp_path / "board.toml").read_text().startswith("# On my desk")
+
+
+def test_timings_of_another_shipped_chip_are_refused_unless_the_base_is_generic(table):
+    path = table("graph,latency_ms,device\ng0.onnx,1,rk3588\n")
+    with pytest.raises(InputError, match="none for ax650n"):
+        read_timings(path, load_device("ax650n"))
+    assert len(read_timings(path, load_device("generic"))[0]) == 1
+
+
+def test_a_files_own_precision_counts_where_the_table_gives_none(table, tmp_path):
+    proto = to_onnx(GRAPHS[0], 13, 7, seed=0)
+    onnx.helper.set_model_props(proto, {"hwnas.precision": "fp16"})
+    onnx.save(proto, tmp_path / "half.onnx")
+    rows, _ = read_timings(table("graph,latency_ms,precision\nhalf.onnx,1,\nhalf.onnx,1,int8\n"), BASE)
+    assert [row.plan.precision for row in rows] == ["fp16", "int8"]

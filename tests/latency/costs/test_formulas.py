@@ -134,3 +134,15 @@ def test_myriad_layers_are_near_their_measured_times(shared):
     predicted = measured.node.map(dict(zip(plan.names, plan.layer_ms, strict=True)))
     assert predicted.notna().sum() > 50
     assert (predicted / measured.time_ms - 1).abs().median() < 0.15
+
+
+def test_aligned_widths_pay_no_penalty():
+    device = load_device("stm32n6")
+    times = [simulate(convs(64, filters, size=28), device).latency_ms for filters in range(8, 257, 8)]
+    assert times == sorted(times)
+
+
+def test_two_cores_lie_between_one_and_three():
+    graph = Architecture.reference("yolov8n", (640, 640), 80).graph()
+    one, two, three = (simulate(graph, load_device(f"ax650n{end}")).latency_ms for end in ("-npu1", "-npu2", ""))
+    assert max(three, one / 2) < two < one

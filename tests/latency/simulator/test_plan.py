@@ -63,7 +63,7 @@ def test_tiles_cover_each_output_once_and_fit_the_buffer(plan):
     layers = plan.layers
     for i in np.flatnonzero(layers.kind < Kind.INPUT):
         sums = np.zeros((int(layers.out_height[i]), int(layers.out_width[i]), int(layers.out_channels[i])))
-        tiles = plan.tiles(i)
+        tiles = list(plan.tiles(i))
         for tile in tiles:
             sums[np.ix_(tile.rows, tile.columns, tile.channels)] += len(tile.in_channels)
             values = np.prod([len(side) for side in tile[:3]]) + np.prod([len(side) for side in tile[3:]])
@@ -76,7 +76,7 @@ def test_tiles_cover_each_output_once_and_fit_the_buffer(plan):
 def test_stripes_read_their_halos():
     # 608 bytes of filters leave room for 4 output rows of 256 bytes and 6 input rows of 272.
     plan = simulate(convs(8, 8, size=32, kernel=3), chip(tile_buffer_kib=3.5, onchip_kib=0))
-    assert [tile.in_rows for tile in plan.tiles(1)[:2]] == [range(5), range(3, 9)]
+    assert [tile.in_rows for tile in plan.tiles(1)][:2] == [range(5), range(3, 9)]
     read = sum(len(tile.in_rows) for tile in plan.tiles(1)) * 256
     assert read == (32 + 7 * 2) * 256
     assert plan.costs.offchip_us[1] == pytest.approx(read + 32 * 256)
