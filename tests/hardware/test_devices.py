@@ -1,9 +1,11 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
+from hardware.constants import DEFINITIONS
 from hardware.errors import InputError
 from hardware.load import device_text, load_device, shipped_names
 from hardware.sharing import shared
@@ -104,3 +106,10 @@ def test_sharing_slows_the_transfer_of_inputs():
 
 def test_both_intervals_are_described():
     assert "for networks that spill" in load_device("stm32n6").calibration.describe_interval()
+
+
+def test_the_manual_lists_every_constant_and_its_example_loads(tmp_path):
+    manual = (Path(__file__).parents[2] / "docs" / "devices.md").read_text()
+    assert all(f"| `{name}` |" in manual for name in DEFINITIONS)
+    (tmp_path / "chip.toml").write_text(manual.split("```toml")[1].split("```")[0])
+    assert load_device(tmp_path / "chip.toml").name == "my-chip"
