@@ -2,13 +2,13 @@
 
     python experiments/agreement.py [--resume]
 
-About 10 CPU minutes. For each device and built-in space it draws 200 networks, exports each, and simulates the file.
+About 20 CPU minutes. For each device and built-in space it draws 200 networks, exports each, and simulates the file.
 Expected: latency and memory equal to float32 rounding, weights exact, over 95% of the gradient's rankings right, and
 table sums within 5%. Writes results/agreement.csv, a row at a time.
 """
 
 import argparse
-import functools
+import gc
 import tempfile
 from pathlib import Path
 
@@ -34,16 +34,16 @@ CONFIDENCE = 0.99
 NOTICEABLE = 0.005
 
 
-@functools.lru_cache(maxsize=400)
-def read_back(content: bytes) -> Graph:
-    """Cached, since devices that are alike get the same files."""
+def read_back(network: Graph, device: Device) -> Graph:
+    model = to_onnx(network, device.operators.export_opset, device.operators.export_ir_version)
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "model.onnx"
-        path.write_bytes(content)
+        path.write_bytes(model.SerializeToString())
         return read_onnx(path)
 
 
-def study(device: Device, space: str, count: int) -> dict[str, float]:
+def study(device: Device, space: str, count: int, files: dict) -> dict[str, float]:
+    """`files` keeps the networks as read back, since devices that are alike get the same ones."""
     size, rng = SIZES[space], np.random.default_rng(0)
     graph = build_space(space, device, (size, size), CLASSES)
     model = hwnas.cost_model(graph, device)
@@ -52,9 +52,15 @@ def study(device: Device, space: str, count: int) -> dict[str, float]:
         written = hwnas.table(device, space=space, input_size=size, classes=CLASSES, out=Path(folder) / "table.csv")
         table = read_table(written.path)
 
+    origin = graph, device.operators.export_opset, device.operators.export_ir_version
+    if files.get("origin") != origin:
+        files.clear()
+        files["origin"] = origin
+
     def exported(indices: np.ndarray) -> Graph:
-        network, operators = graph.select(model.selection(indices)), device.operators
-        return read_back(to_onnx(network, operators.export_opset, operators.export_ir_version).SerializeToString())
+        if indices.tobytes() not in files:
+            files[indices.tobytes()] = read_back(graph.select(model.selection(indices)), device)
+        return files[indices.tobytes()]
 
     def logits(indices: np.ndarray, confidence: float) -> np.ndarray:
         others = (1 - confidence) / np.maximum(counts - 1, 1)[:, None]
@@ -120,10 +126,12 @@ def main() -> None:
     arguments = parser.parse_args()
     rows = pd.read_csv(arguments.out).to_dict("records") if arguments.resume and arguments.out.exists() else []
     devices = sorted(map(load_device, arguments.devices), key=lambda d: (d.channel_alignment, d.operators.export_opset))
+    files: dict = {}
+    gc.set_threshold(1_000_000)  # Otherwise the collector walks the kept graphs again and again.
     for space in SPACES:
         for device in devices:
             if not any((row["device"], row["space"]) == (device.name, space) for row in rows):
-                rows.append({"device": device.name, "space": space} | study(device, space, arguments.count))
+                rows.append({"device": device.name, "space": space} | study(device, space, arguments.count, files))
                 pd.DataFrame(rows).to_csv(arguments.out, index=False, float_format="%.4g")
                 print(device.name, space, flush=True)
                 jax.clear_caches()
