@@ -9,7 +9,7 @@ demo: $(VENV)/installed
 	$(BIN)/hwnas predict runs/demo/model.onnx runs/demo/data/images/val/000[0-3].png --out runs/demo/pictures
 
 test: $(VENV)/installed
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .
