@@ -2,8 +2,8 @@
 
     python experiments/detectors.py ../shared [NAME...]
 
-Each run takes 10 to 40 minutes on 2 cores, and continues if it was interrupted. Its row goes to
-experiments/results/detectors.csv. Expect an mAP50 over 0.8 on BCCD.
+A BCCD run takes 15 to 20 minutes on 2 cores, and an Aquarium run longer. Each continues if it was interrupted.
+Its row goes to experiments/results/detectors.csv. Expect an mAP50 over 0.8 on BCCD.
 
 The folder holds the datasets and an independent scorer: datasets/{bccd,aquarium}, their validation and test images
 as datasets/*-unseen.json, and datasets/score.py.
