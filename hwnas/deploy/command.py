@@ -10,7 +10,7 @@ from onnx import TensorProto
 from hardware.errors import InputError
 from hardware.load import DeviceLike, load_device
 from hardware.schema import Device
-from hwnas.datasets import Dataset, load_dataset
+from hwnas.datasets import Dataset
 from hwnas.deploy.delivery import deliver_graph
 from hwnas.deploy.export import BOX_BINS_KEY
 from hwnas.deploy.order import Order
@@ -18,7 +18,8 @@ from hwnas.deploy.splicing import host_of
 from hwnas.nas.budgets import Budgets
 from hwnas.quantization.images import FOLDER
 from hwnas.reports.run import write_report
-from hwnas.runs.files import read_record, write_record
+from hwnas.runs.files import write_record
+from hwnas.runs.finished import dataset_of, device_of, finished_run
 from hwnas.runs.progress import OnProgress
 from hwnas.runs.result import Result
 from hwnas.runs.run import claimed
@@ -60,10 +61,10 @@ def export(
     Returns:
         The result, also where the model failed verification: see `verified`.
     """
-    source, out = _finished(Path(run)), Path(out)
+    source, out = finished_run(Path(run)), Path(out)
     if out.resolve() == source.folder.resolve():
         raise InputError(f"{out} is the run itself, which an export leaves as it is. Give --out another folder.")
-    chip = _device(source) if device is None else load_device(device)
+    chip = device_of(source) if device is None else load_device(device)
     precision = precision or (source.precision if chip.name == source.device else None)
     limits = {"max_latency_ms": max_latency_ms, "max_memory_kib": max_memory_kib, "max_weights_kib": max_weights_kib}
     changes = {"device": chip.name if isinstance(device, Device) else device, "data": data, **limits}
@@ -77,7 +78,7 @@ def export(
         raise InputError(
             f"{source.model} takes bytes, and --data gives images as floats from 0 to 1. Leave --data out."
         )
-    if (dataset := _dataset(source, data)) is not None:
+    if (dataset := dataset_of(source, data)) is not None:
         settings = settings.having({"data": dataset.fingerprint})
     if qat and dataset is None:
         raise InputError("--qat trains on the dataset, which is not where the run had it. Give --data.")
@@ -94,23 +95,6 @@ def export(
     return result
 
 
-def _finished(folder: Path) -> Result:
-    if not (folder / "result.json").is_file():
-        unfinished = (folder / "settings.json").is_file()
-        remedy = "Repeat its command to finish it." if unfinished else "Give the --out folder of a search."
-        raise InputError(f"{folder} holds no finished run. {remedy}")
-    return read_record(folder / "result.json", Result).model_copy(update={"folder": folder})
-
-
-def _device(source: Result) -> Device:
-    try:
-        return load_device(source.settings.device)
-    except InputError:
-        raise InputError(
-            f"The run's device, {source.settings.device}, cannot be read from here. Give --device."
-        ) from None
-
-
 def _settings(source: Result, device: Device, precision: str | None, qat: bool, changes: dict[str, Any]) -> Settings:
     """The run's, without the budgets that were set for another device or precision."""
     values = source.settings.model_dump()
@@ -122,17 +106,6 @@ def _settings(source: Result, device: Device, precision: str | None, qat: bool, 
     values |= changes | {"precision": precision, "qat": qat, "epochs": values["epochs"] or (_EPOCHS if qat else None)}
     digests = {"device": digest(device.name), "network": digest(source.npu_model.read_bytes())}
     return Settings.of(**values).having(digests)
-
-
-def _dataset(source: Result, data: str | Path | None) -> Dataset | None:
-    """The one given, or else the run's if it is still there and unchanged."""
-    if data is not None:
-        return load_dataset(data)
-    try:
-        dataset = load_dataset(source.settings.data or source.folder / "data")
-    except InputError:
-        return None
-    return dataset if dataset.fingerprint == source.settings.digests.get("data") else None
 
 
 def _copy_keepsakes(run: Path, out: Path) -> None:
