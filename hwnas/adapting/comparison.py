@@ -8,13 +8,13 @@ import onnx
 from hwnas.adapting.cutting import layer_outputs
 from hwnas.adapting.detector import CutDetector
 from hwnas.adapting.record import Difference
-from hwnas.adapting.runtime import Values, run, runnable
+from hwnas.adapting.runtime import Values, run
 from hwnas.adapting.tail import selects
 from hwnas.datasets import Dataset
-from hwnas.datasets.images import read_image
-from hwnas.inference.letterbox import letterbox
+from hwnas.quantization.images import pixels_of
 from latency.graph.ir import Graph
 from latency.graph.onnx_reader import from_onnx
+from latency.graph.onnx_runner import runnable
 from latency.graph.rewrites.channels_first import TO_LAST
 
 TOLERANCE = 1e-3
@@ -29,10 +29,9 @@ def probe_images(detector: CutDetector, dataset: Dataset | None) -> list[np.ndar
 
 
 def _unit_images(shape: tuple[int, ...], dataset: Dataset | None) -> list[np.ndarray]:
-    _, channels, height, width = shape
-    if dataset is not None and channels == 3:
-        return [letterbox(read_image(s.image), (height, width)).pixels for s in dataset.splits["train"][:_PROBES]]
-    rng = np.random.default_rng(0)
+    if dataset is not None:
+        return [pixels_of(sample.image, shape) for sample in dataset.splits["train"][:_PROBES]]
+    (_, channels, height, width), rng = shape, np.random.default_rng(0)
     patches = rng.random((_PROBES, 1, channels, height // 8 + 1, width // 8 + 1)).repeat(8, 3).repeat(8, 4)
     return [(0.8 * each[..., :height, :width] + 0.2 * rng.random(shape)).astype(np.float32) for each in patches]
 

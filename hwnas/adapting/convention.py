@@ -11,10 +11,11 @@ from itertools import product
 import numpy as np
 import onnx
 
-from hwnas.adapting.runtime import Values, run, runnable
+from hwnas.adapting.runtime import Values, run
 from hwnas.detection.decoding import with_decoding
 from hwnas.detection.head import describe_head
 from latency.graph.ir import Graph
+from latency.graph.onnx_runner import runnable
 from latency.graph.reading.importer import DATA_DEPENDENT
 from latency.graph.rewrites.editing import Wiring
 

@@ -8,13 +8,13 @@ import onnx
 from hardware.errors import InputError
 from hwnas.adapting.convention import paired
 from hwnas.adapting.cutting import cut_at_head
-from hwnas.adapting.runtime import runnable
 from hwnas.adapting.source import Source, load_source
 from hwnas.adapting.tail import tail_of
 from hwnas.inference.detector import class_names
 from latency.graph.ir import Graph
 from latency.graph.marks import ONE_TO_ONE
 from latency.graph.onnx_reader import blaming, canonical_form, from_onnx
+from latency.graph.onnx_runner import runnable
 from latency.graph.size import SizeLike, parse_size
 
 

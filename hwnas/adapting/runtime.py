@@ -6,20 +6,13 @@ import numpy as np
 import onnx
 
 from hardware.errors import InputError
-from hwnas.inference.session import open_session, reason
-from latency.graph.ir import Graph
-from latency.graph.onnx_writer import to_onnx
+from latency.graph.onnx_runner import open_session, reason
 from latency.graph.reading.file import captured
 
 _NEWEST_IR_VERSION = 10
 """`onnx` writes newer versions than ONNX Runtime opens, though they only add element types."""
 
 Values = Mapping[str, np.ndarray]
-
-
-def runnable(graph: Graph) -> onnx.ModelProto:
-    """`graph` at an opset late enough for whatever a file may hold."""
-    return to_onnx(graph, 20, 9)
 
 
 def excerpt(model: onnx.ModelProto, outputs: Sequence[str], given: Sequence[onnx.ValueInfoProto]) -> onnx.ModelProto:

@@ -9,29 +9,27 @@ from hardware.errors import InputError
 from hardware.schema import Device
 from hwnas.datasets import Sample
 from hwnas.quantization.images import pixels_of
-from hwnas.quantization.running import runner
 from hwnas.training.steps import Trained
 from latency.graph.ir import Graph
-from latency.placement import place
+from latency.graph.onnx_runner import runner
+from latency.placement import off_npu
 
 _TOLERANCE = 1e-3
 
 
 def require_runnable(network: Graph, device: Device) -> None:
     """Refuse now what verification would refuse after training."""
-    for name, verdict in place(network, device).items():
-        if verdict.refused or verdict.unit == "cpu":
-            raise InputError(
-                f"{device.name} cannot run {name} on its NPU: {verdict.reason}. "
-                "Use a search for this device, which offers only what it runs."
-            )
+    for name, reason in off_npu(network, device).items():
+        raise InputError(
+            f"{device.name} cannot run {name} on its NPU: {reason}. "
+            "Use a search for this device, which offers only what it runs."
+        )
 
 
 def output_mismatches(model: onnx.ModelProto, trained: Trained, sample: Sample) -> list[str]:
     """Outputs on which ONNX Runtime's run of `model` and the trained network disagree, for one image."""
     graph = trained.network.graph
-    _, channels, height, width = graph.shape(graph.inputs[0])
-    pixels = pixels_of(sample.image, (height, width), grey=channels == 1)
+    pixels = pixels_of(sample.image, graph.shape(graph.inputs[0]))
     definition, weights = nnx.split(trained.network)
     forward = jax.jit(lambda weights, statistics, x: nnx.merge(definition, weights)(x, None, statistics))
     # A GPU multiplies in reduced precision unless told otherwise.

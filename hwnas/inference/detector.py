@@ -7,9 +7,9 @@ import numpy as np
 import onnxruntime
 
 from hardware.errors import InputError
-from hwnas.inference.session import open_session, reason
 from latency.graph.marks import needs_nms
 from latency.graph.onnx_reader import blaming
+from latency.graph.onnx_runner import open_session, reason
 from latency.graph.reading.file import load_model
 from latency.graph.reading.side_files import embed_side_files
 

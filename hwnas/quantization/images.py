@@ -14,14 +14,9 @@ from hwnas.runs.files import write_atomically
 from latency.graph.size import Size
 
 FOLDER = "calibration"
+PICTURE_CHANNELS = (1, 3)
+"""Grey and RGB. No picture can feed a network with another number of input channels."""
 _COUNT = 64
-
-
-def _calibration_samples(dataset: Dataset) -> list[Sample]:
-    """The same few of the training split each time. The first has objects, if any of them has."""
-    samples = dataset.splits["train"]
-    drawn = [samples[index] for index in np.random.default_rng(0).permutation(len(samples))[:_COUNT]]
-    return sorted(drawn, key=lambda sample: not len(sample.boxes))
 
 
 def store_images(run_folder: Path, dataset: Dataset, size: Size) -> None:
@@ -30,18 +25,34 @@ def store_images(run_folder: Path, dataset: Dataset, size: Size) -> None:
     for stale in stored_images(run_folder):
         stale.unlink()
     for index, sample in enumerate(_calibration_samples(dataset)):
-        frame = np.rint(255 * pixels_of(sample.image, size)[0]).astype(np.uint8).transpose(1, 2, 0)
-        Image.fromarray(frame).save(content := io.BytesIO(), "PNG", compress_level=1)
-        write_atomically(run_folder / FOLDER / f"{index:03}.png", content.getvalue())
+        write_atomically(run_folder / FOLDER / f"{index:03}.png", png(frame_of(sample.image, (1, 3, *size))))
 
 
 def stored_images(run_folder: Path) -> Sequence[Path]:
     return sorted((run_folder / FOLDER).glob("[0-9][0-9][0-9].png"))
 
 
-def pixels_of(image: Path, size: Size, *, grey: bool = False) -> np.ndarray:
-    """(1, 3, height, width) RGB in 0..1, or with `grey` the one channel of a grey camera."""
-    picture = read_image(image)
-    if grey:
-        return letterbox(picture.convert("L").convert("RGB"), size).pixels[:, :1]
-    return letterbox(picture, size).pixels
+def pixels_of(image: Path, shape: Sequence[int]) -> np.ndarray:
+    """The image as an input of `shape`, which is (1, channels, height, width): RGB or grey, from 0 to 1."""
+    (_, channels, height, width), picture = shape, read_image(image)
+    if channels == 1:
+        picture = picture.convert("L").convert("RGB")
+    return letterbox(picture, (height, width)).pixels[:, :channels]
+
+
+def frame_of(image: Path, shape: Sequence[int]) -> np.ndarray:
+    """`pixels_of` as a camera gives them: bytes, (height, width, channels)."""
+    return np.rint(255 * pixels_of(image, shape)[0]).astype(np.uint8).transpose(1, 2, 0)
+
+
+def png(frame: np.ndarray) -> bytes:
+    file = io.BytesIO()
+    Image.fromarray(frame[..., 0] if frame.shape[2] == 1 else frame).save(file, "PNG", compress_level=1)
+    return file.getvalue()
+
+
+def _calibration_samples(dataset: Dataset) -> list[Sample]:
+    """The same few of the training split each time. The first has objects, if any of them has."""
+    samples = dataset.splits["train"]
+    drawn = [samples[index] for index in np.random.default_rng(0).permutation(len(samples))[:_COUNT]]
+    return sorted(drawn, key=lambda sample: not len(sample.boxes))

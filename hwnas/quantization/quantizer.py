@@ -15,8 +15,8 @@ from hwnas.quantization.fidelity import drift
 from hwnas.quantization.images import pixels_of
 from hwnas.quantization.qdq import VERSIONS, sealed, to_qdq
 from hwnas.quantization.ranges import observe
-from hwnas.quantization.running import runner
 from latency.graph.ir import Graph
+from latency.graph.onnx_runner import runner
 from latency.graph.onnx_writer import to_onnx
 from latency.precision import Precisions
 
@@ -41,8 +41,7 @@ class Quantizer:
 
     def feeds(self) -> Iterator[np.ndarray]:
         """Each image as the NPU graph takes it."""
-        _, channels, height, width = self.network.shape(self.network.inputs[0])
-        return (pixels_of(image, (height, width), grey=channels == 1) for image in self.images)
+        return (pixels_of(image, self.network.shape(self.network.inputs[0])) for image in self.images)
 
     def quantize(self, precisions: Precisions) -> onnx.ModelProto:
         """The NPU graph in QDQ form."""
@@ -65,4 +64,4 @@ class Quantizer:
     def _detections(self, model: onnx.ModelProto) -> list[np.ndarray]:
         _, _, height, width = self.network.shape(self.network.inputs[0])
         run = runner(self._host(sealed(model)))
-        return [run(pixels_of(image, (height, width)))[0] for image in self.images[:_IMAGES_FOR_DRIFT]]
+        return [run(pixels_of(image, (1, 3, height, width)))[0] for image in self.images[:_IMAGES_FOR_DRIFT]]

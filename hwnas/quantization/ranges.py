@@ -7,8 +7,8 @@ import numpy as np
 import onnx
 
 from hardware.schema import Quantization
-from hwnas.quantization.running import runner
 from latency.graph.ir import Graph
+from latency.graph.onnx_runner import runner
 from latency.graph.rewrites.editing import Wiring
 
 Ranges = dict[str, tuple[float, float]]

@@ -10,9 +10,9 @@ from hwnas.deploy.order import Order
 from hwnas.quantization.choosing import Sensitivity, choose_precisions, measure_sensitivity
 from hwnas.quantization.fidelity import sqnr_db
 from hwnas.quantization.quantizer import Quantizer
-from hwnas.quantization.running import runner
 from hwnas.runs.run import Run
 from latency.graph.ir import Graph
+from latency.graph.onnx_runner import runner
 from latency.precision import Precisions, is_auto, parse_precisions, spell
 
 

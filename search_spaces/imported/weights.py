@@ -5,10 +5,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 import numpy as np
-import onnxruntime
 
 from latency.graph.ir import Graph, Node
-from latency.graph.onnx_writer import to_onnx
+from latency.graph.onnx_runner import runnable, runner
 from search_spaces.imported.coupling import Group, Groups, channel_groups, mixes_channels
 from search_spaces.supernet.branches import KERNEL_AXES, stored_weights, with_own_weights
 from search_spaces.supernet.module import Supernet
@@ -16,7 +15,6 @@ from search_spaces.supernet.operations import EPSILON, Moments
 
 _KERNEL_RMS = 0.1
 """Batch norm frees each filter's size. Giving all the same one lets one learning rate suit every layer of any model."""
-_OPSET, _IR_VERSION = 20, 9
 
 Survey = Mapping[str, Moments]
 """The moments of the feature maps that convolutions read and write, by the map's name."""
@@ -40,16 +38,10 @@ def survey(network: Graph, images: Iterable[np.ndarray]) -> Survey:
     """Run a network with weights on `images`, each (channels, height, width) from 0 to 1."""
     maps = dict.fromkeys(name for node in _convolutions(network) for name in (node.inputs[0], node.outputs[0]))
     names = tuple(name for name in maps if name not in network.inputs)
-    model = to_onnx(replace(network, outputs=names), _OPSET, _IR_VERSION)
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level = 4
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    session = onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
-    seen = defaultdict(list)
+    run, seen = runner(runnable(replace(network, outputs=names))), defaultdict(list)
     for image in images:
         given = image[None].astype(np.float32)
-        results = session.run(None, {network.inputs[0]: given})
-        for name, x in zip((*network.inputs, *names), (given, *results), strict=True):
+        for name, x in zip((*network.inputs, *names), (given, *run(given)), strict=True):
             seen[name].append((x[0].mean((1, 2)), x[0].var((1, 2))))
     stacked = {name: np.array(pairs, np.float64).swapaxes(0, 1) for name, pairs in seen.items()}
     return {name: Moments(mean.mean(0), variance.mean(0) + mean.var(0)) for name, (mean, variance) in stacked.items()}

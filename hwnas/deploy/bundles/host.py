@@ -10,13 +10,14 @@ import numpy as np
 from hwnas.datasets.images import GREY
 from hwnas.deploy.bundles.reference import decode
 from hwnas.deploy.bundles.rendering import render
-from hwnas.deploy.bundles.source import Recipe, Source, png
+from hwnas.deploy.bundles.source import Recipe, Source
 from hwnas.deploy.export import BOX_BINS_KEY
 from hwnas.detection.head import describe_head
 from hwnas.inference.detector import class_names
-from hwnas.quantization.running import runner
+from hwnas.quantization.images import png
 from latency.graph.ir import Graph
 from latency.graph.marks import needs_nms
+from latency.graph.onnx_runner import runner
 
 FORMAT_VERSION = 1
 DECODERS = ("decode.py", "decode.h", "decode.c", "example.c")

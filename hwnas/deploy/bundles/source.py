@@ -1,6 +1,5 @@
 """What a bundle is made from, and what each toolchain makes of it."""
 
-import io
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -8,11 +7,10 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-from PIL import Image
 
 from hardware.schema import Device
 from hwnas.deploy.bundles.steps import Step
-from hwnas.quantization.images import pixels_of
+from hwnas.quantization.images import frame_of, png
 from latency.graph.ir import Graph
 from latency.simulator import Plan
 
@@ -61,9 +59,7 @@ class Source:
     @cached_property
     def frames(self) -> list[np.ndarray]:
         """The images as the network sees them: bytes, (height, width, channels)."""
-        _, _, height, width = self.input_shape
-        inputs = (pixels_of(path, (height, width), grey=self.channels == 1)[0] for path in self.images)
-        return [np.rint(255 * pixels).astype(np.uint8).transpose(1, 2, 0) for pixels in inputs]
+        return [frame_of(path, self.input_shape) for path in self.images]
 
     def calibration_pictures(self) -> dict[str, bytes]:
         return {f"calibration/{index:03}.png": png(frame) for index, frame in enumerate(self.frames)}
@@ -87,9 +83,3 @@ class Recipe:
     calibrates: bool = False
     steps: Mapping[str, Step] = field(default_factory=dict)
     obstacle: str = ""
-
-
-def png(frame: np.ndarray) -> bytes:
-    file = io.BytesIO()
-    Image.fromarray(frame[..., 0] if frame.shape[2] == 1 else frame).save(file, "PNG", compress_level=1)
-    return file.getvalue()

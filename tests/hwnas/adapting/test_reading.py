@@ -7,8 +7,9 @@ import pytest
 from hardware.errors import InputError
 from hwnas.adapting.convention import decodes_as_ours
 from hwnas.adapting.detector import read_detector, read_raw_head
-from hwnas.adapting.runtime import run, runnable
+from hwnas.adapting.runtime import run
 from hwnas.detection.decoding import with_decoding
+from latency.graph.onnx_runner import runnable
 from tests import onnx_models
 from tests.onnx_models import model, save
 from tests.small_detectors import scrambled, yolo

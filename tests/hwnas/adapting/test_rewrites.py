@@ -16,8 +16,8 @@ from hwnas.adapting.rewrites import (
     split_convolutions,
     split_slices,
 )
-from hwnas.adapting.runtime import runnable
 from latency.graph.onnx_reader import from_onnx
+from latency.graph.onnx_runner import runnable
 from tests.onnx_models import image, model, run, save
 from tests.small_chip import chip
 from tests.small_detectors import filters, yolo

@@ -4,7 +4,7 @@ import numpy as np
 from hardware.load import load_device
 from hwnas.quantization.finetuning import rounding_of, simulation
 from hwnas.quantization.quantizer import Quantizer
-from hwnas.quantization.running import runner
+from latency.graph.onnx_runner import runner
 from latency.precision import parse_precisions
 
 

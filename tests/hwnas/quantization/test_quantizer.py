@@ -16,8 +16,8 @@ from hwnas.nas.budgets import Budgets
 from hwnas.quantization.fidelity import drift, sqnr_db
 from hwnas.quantization.qdq import to_qdq
 from hwnas.quantization.quantizer import Quantizer
-from hwnas.quantization.running import runner
 from hwnas.runs.settings import Settings
+from latency.graph.onnx_runner import runner
 from latency.precision import parse_precisions
 
 DEVICE = load_device("ax650n")
