@@ -40,9 +40,13 @@ def place(graph: Graph, device: Device) -> dict[str, Verdict]:
     return {node.name: _place_node(node, graph, device.operators) for node in graph.nodes}
 
 
+def off_npu(graph: Graph, device: Device) -> dict[str, str]:
+    """The nodes that the device refuses or leaves to its CPU, with the reason."""
+    return {name: v.reason for name, v in place(graph, device).items() if v.refused or v.unit == "cpu"}
+
+
 def runs_on_npu(graph: Graph, device: Device) -> bool:
-    """Whether no node is refused or left to the CPU."""
-    return not any(verdict.refused or verdict.unit == "cpu" for verdict in place(graph, device).values())
+    return not off_npu(graph, device)
 
 
 def _place_node(node: Node, graph: Graph, operators: Operators) -> Verdict:

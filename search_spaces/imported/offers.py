@@ -5,7 +5,7 @@ import numpy as np
 from hardware.schema import Device
 from latency.graph.choices import Option
 from latency.graph.ir import Graph
-from latency.placement import place
+from latency.placement import off_npu
 from latency.simulator import simulate
 from search_spaces.designer import Offer, Slot
 from search_spaces.imported.residuals import residual_blocks
@@ -78,8 +78,3 @@ class Offers:
         """The whole network, with other activations in place of some."""
         space = with_choices(self._network, lambda slot: (activations.get(str(slot.stock), slot.stock),))
         return space.select(corner(space, 0))
-
-
-def off_npu(network: Graph, device: Device) -> dict[str, str]:
-    """The nodes that the device refuses or leaves to its CPU, with the reason."""
-    return {name: v.reason for name, v in place(network, device).items() if v.refused or v.unit == "cpu"}
