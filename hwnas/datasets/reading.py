@@ -38,8 +38,8 @@ def load_split(path: str | Path, name: str | None) -> Dataset:
     """
     source = _read_source(path)
     whole = name is None and Path(path).suffix.lower() == ".json"
-    name = "all" if whole else split_for(name, ["val", *source.splits])
-    if whole or ("val" in source.splits and name in source.splits) or name == "test":
+    name = "all" if whole else split_for(name, _splits_on_offer(source))
+    if whole or "val" in source.splits or name == "test":
         samples = _usable(source, "train" if whole else name, path)
         warnings = tuple(source.flaws.warnings())
     else:
@@ -52,8 +52,12 @@ def split_for(name: str | None, available: Sequence[str]) -> str:
     """The split that a user means by `name`, such as `valid` for `val`."""
     split = "val" if name is None else split_named([name])
     if split is None or split not in available:
-        raise InputError(f"The dataset has no split {name!r}. {suggest(name or '', dict.fromkeys(available))}")
+        raise InputError(f"The dataset has no split {name or 'val'!r}. {suggest(name or '', available)}")
     return split
+
+
+def _splits_on_offer(source: Source) -> list[str]:
+    return [name for name in SPLITS if name in source.splits or (name == "val" and "train" in source.splits)]
 
 
 def _for_training(source: Source, path: str | Path) -> Dataset:

@@ -31,6 +31,15 @@ class SplitSummary:
 
 @dataclass(frozen=True)
 class DatasetSummary:
+    """A dataset as training would read it.
+
+    Attributes:
+        format: `yolo`, `coco` or `voc`.
+        splits: `train`, `val`, and `test` if there is one.
+        synthetic: it is the generated one, whose scores say nothing about real data.
+        warnings: one for each kind of flaw that cleaning found, with its count.
+    """
+
     format: str
     classes: tuple[str, ...]
     splits: Mapping[str, SplitSummary]

@@ -99,6 +99,14 @@ def test_validation_images_alone_can_be_scored_but_not_trained_on(twin):
         load_dataset(yaml)
 
 
+def test_a_test_split_alone_is_offered_for_scoring(twin):
+    twin.yolo()
+    yaml = twin.yaml("test: images/val")
+    with pytest.raises(InputError, match=r"no split 'val'\. Choose from: test"):
+        load_split(yaml, None)
+    assert twin.scenes_of(load_split(yaml, "test").splits["test"]) == twin.scenes["val"]
+
+
 def test_a_single_class_loads(twin):
     twin.yolo(rewrite=lambda text: "".join(f"0{line[1:]}" for line in text.splitlines(keepends=True)))
     summary = describe_dataset(twin.yaml(names="names: [pet]"))
