@@ -25,6 +25,7 @@ from hwnas.profiling import HostCost as HostCost
 from hwnas.profiling import LayerCost as LayerCost
 from hwnas.profiling import Profile as Profile
 from hwnas.profiling import profile as profile
+from hwnas.reports.command import report as report
 from hwnas.runs.progress import Progress as Progress
 from hwnas.runs.result import Result as Result
 from hwnas.training.command import train as train

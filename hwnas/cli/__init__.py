@@ -3,13 +3,11 @@
 import importlib
 import inspect
 import os
-import sys
-from typing import Annotated, NoReturn
+from typing import Annotated
 
 import typer
 
-from hwnas.cli.console import stderr
-from hwnas.cli.text import printable, shell_lines
+from hwnas.cli.text import fail, shell_lines
 from hwnas.shadowing import shadowing_fault
 
 COMMANDS = {
@@ -17,6 +15,7 @@ COMMANDS = {
     "train": "Train, export and verify a given architecture.",
     "adapt": "Make your own detector fit a chip.",
     "export": "Rebuild a run's files, for the same chip or another.",
+    "report": "Draw a run's report again, beside other runs.",
     "evaluate": "Score a detector on a dataset.",
     "predict": "Draw a detector's boxes on pictures.",
     "data": "Check and count a dataset.",
@@ -36,17 +35,17 @@ Example: hwnas search --device stm32n6 --max-latency-ms 2 --out runs/demo
 def main() -> None:
     # Before anything imports the package that may be hidden.
     if fault := shadowing_fault():
-        _fail(fault)
+        fail(fault)
     from hardware.errors import InputError
 
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")  # XLA's own log
     try:
         application()(prog_name="hwnas")
     except InputError as error:
-        _fail(str(error))
+        fail(str(error))
     except OSError as error:
         place = f"{error.filename}: " if error.filename else ""
-        _fail(f"{place}{error.strerror or error}. Mend that and repeat the command.")
+        fail(f"{place}{error.strerror or error}. Mend that and repeat the command.")
 
 
 def application() -> typer.Typer:
@@ -78,8 +77,3 @@ def _with_examples_intact(text: str) -> str:
     description, *examples = text.split("Example:")
     lines = [f"  {line}" for example in examples for line in shell_lines(example, width=74)]
     return "\n".join([f"{description}\b", "Example:", *lines])
-
-
-def _fail(message: str) -> NoReturn:
-    stderr.print(f"error: {printable(message)}", soft_wrap=True)
-    sys.exit(2)

@@ -1,11 +1,11 @@
-"""hwnas adapt"""
+"""`hwnas adapt`."""
 
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from hwnas.cli import options, training_options
+from hwnas.cli import options
 from hwnas.cli.text import warn
 
 
@@ -17,7 +17,7 @@ def adapt(
         Path | None, typer.Option(help="Its dataset: to quantise and score it, and to replace slow activations.")
     ] = None,
     input_size: options.InputSize = None,
-    precision: training_options.Precision = None,
+    precision: options.Precision = None,
     keep_activations: Annotated[
         bool, typer.Option("--keep-activations", help="Replace none, so that nothing is trained.")
     ] = False,
@@ -33,16 +33,17 @@ def adapt(
     Example: hwnas adapt yolov8n.onnx --device myriadx --data cells/ --out runs/relu
     """
     arguments = dict(locals())
-    from hwnas.cli.training import report, start
+    from hwnas.cli.training import start
 
-    settings = start("adapt", arguments | {"blocks": None, "hosts": 1, "rank": None, "coordinator": None})
+    settings = start("adapt", arguments)
     from hwnas.adapting.command import prepare
     from hwnas.cli.adapt_summary import print_adaptation
     from hwnas.cli.bars import progress_bars
+    from hwnas.cli.run_summary import print_result
 
     job = prepare(settings)
     warn(said := job.dataset.warnings if job.dataset else ())
     with progress_bars() as on_progress:
         result = job.run(out, on_progress)
     print_adaptation(result)
-    report(result, said)
+    print_result(result, said)

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from rich.table import Column, Table
 
+from hwnas.cli import options
 from hwnas.cli.console import stderr, stdout
-from hwnas.cli.options import Json
 from hwnas.cli.text import printable, warn
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ def data(
     sheet: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write a picture of training samples with their boxes.")
     ] = None,
-    as_json: Json = False,
+    as_json: options.Json = False,
 ) -> None:
     """Check and count a YOLO, COCO or Pascal VOC dataset, as training would read it.
 

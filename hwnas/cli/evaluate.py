@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from rich.table import Column, Table
 
+from hwnas.cli import options
 from hwnas.cli.console import stdout
-from hwnas.cli.options import Json
 from hwnas.cli.text import printable, warn
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ _COST_KEYS = (
 
 
 def evaluate(
-    model: Annotated[Path, typer.Argument(metavar="MODEL.onnx", help="A detector, such as a run's model.onnx.")],
+    model: options.Detector,
     data: Annotated[Path, typer.Option(metavar="PATH", help="A dataset's folder, or its yaml or json file.")],
     split: Annotated[
         str | None, typer.Option(metavar="NAME", help="train, val or test. Default: val, or all of a lone COCO file.")
@@ -37,7 +37,7 @@ def evaluate(
     device: Annotated[
         str | None, typer.Option(metavar="NAME", help="Add the simulated latency and memory on this device.")
     ] = None,
-    as_json: Json = False,
+    as_json: options.Json = False,
 ) -> None:
     """Score a detector on a dataset with COCO mAP. Classes match by name.
 
@@ -69,13 +69,12 @@ def _table(result: "Evaluation") -> Table:
 
 
 def _cost_text(cost: "Profile") -> str:
-    bound = "at least " if cost.lower_bound else ""
-    interval = "uncalibrated"
-    if cost.latency_low_ms is not None and cost.latency_high_ms is not None:
-        interval = f"90% interval {cost.latency_low_ms:.2f} to {cost.latency_high_ms:.2f}"
+    from hwnas.reports.wording import interval, number, size
+
+    latency = f"{'at least ' * cost.lower_bound}{number(cost.latency_ms)} ms ({interval(cost)})"
     verdict = "" if cost.deployable else " The vendor's tool would refuse this file; `hwnas profile` says why."
     return (
-        f"Simulated on {printable(cost.device)} in {cost.precision}: {bound}{cost.latency_ms:.2f} ms ({interval}), "
-        f"{cost.peak_memory_kib:.0f} KiB peak memory, {cost.weights_kib:.0f} KiB of weights.\n"
+        f"Simulated on {printable(cost.device)} in {cost.precision}: {latency}, "
+        f"{size(cost.peak_memory_kib)} peak memory, {size(cost.weights_kib)} of weights.\n"
         f"This includes box decoding, which a run's model.npu.onnx and its budget leave out.{verdict}"
     )

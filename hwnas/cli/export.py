@@ -1,22 +1,22 @@
-"""hwnas export"""
+"""`hwnas export`."""
 
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from hwnas.cli import training_options
+from hwnas.cli import options
 
 
 def export(
-    run: Annotated[Path, typer.Argument(help="The folder of a finished search, train or adapt.", show_default=False)],
+    run: options.FinishedRun,
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where to write. The run is only read.")],
     device: Annotated[
         str | None,
         typer.Option(metavar="NAME", help="A name from `hwnas devices`, or a TOML file. Default: the run's."),
     ] = None,
-    precision: training_options.Precision = None,
-    qat: training_options.Qat = False,
+    precision: options.Precision = None,
+    qat: options.Qat = False,
     data: Annotated[Path | None, typer.Option(help="The dataset, if it has moved or the run had none.")] = None,
     max_latency_ms: Annotated[float | None, typer.Option(metavar="X", help="A budget for the NPU's latency.")] = None,
     max_memory_kib: Annotated[float | None, typer.Option(metavar="X", help="A budget for activations.")] = None,
@@ -28,7 +28,7 @@ def export(
     """
     arguments = dict(locals())
     from hwnas.cli.bars import progress_bars
-    from hwnas.cli.training import report
+    from hwnas.cli.run_summary import print_result
     from hwnas.deploy import command
 
     if qat:
@@ -37,4 +37,4 @@ def export(
         tune_for_training()
     with progress_bars() as on_progress:
         result = command.export(**arguments, on_progress=on_progress)
-    report(result)
+    print_result(result)

@@ -6,12 +6,13 @@ from typing import Annotated
 
 import typer
 
+from hwnas.cli import options
 from hwnas.cli.console import stdout
 from hwnas.cli.text import printable, warn
 
 
 def predict(
-    model: Annotated[Path, typer.Argument(metavar="MODEL.onnx", help="A detector, such as a run's model.onnx.")],
+    model: options.Detector,
     images: Annotated[list[Path], typer.Argument(metavar="IMAGE...", help="Image files, or folders of them.")],
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the pictures and predictions.json.")],
     min_score: Annotated[float, typer.Option(metavar="P", help="Leave out detections that score less.")] = 0.25,

@@ -8,8 +8,7 @@ import typer
 
 from hardware.errors import InputError
 from hwnas.cli import options
-from hwnas.cli.console import stderr
-from hwnas.cli.text import printable
+from hwnas.cli.text import fail
 
 
 def profile(
@@ -65,9 +64,7 @@ def profile(
     refused = [result for result in results if not result.deployable]
     if check and refused:
         first = refused[0]
-        message = f"error: {first.model} is not deployable on {first.device}. {first.findings[0].message}"
-        stderr.print(printable(message), soft_wrap=True)
-        raise typer.Exit(1)
+        fail(f"{first.model} is not deployable on {first.device}. {first.findings[0].message}", status=1)
 
 
 def _write(path: Path, content: bytes) -> None:

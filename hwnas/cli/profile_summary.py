@@ -9,7 +9,7 @@ from rich.text import Text
 from hwnas.cli.console import stdout
 from hwnas.cli.text import printable
 from hwnas.profiling import Profile
-from hwnas.reports.wording import bound_shares, deployable, interval, number, share, size, topics
+from hwnas.reports.wording import bound_shares, deployable, interval, interval_ends, number, share, size, topics
 
 COSTLIEST = 5
 MOST_FINDINGS = 6
@@ -29,7 +29,7 @@ def print_profiles(profiles: Sequence[Profile], devices_per_model: int) -> None:
 def _print_one(profile: Profile) -> None:
     stdout.print(printable(f"{profile.model} on {profile.device}, {profile.precision}, simulated"), style="bold")
     rows = [
-        ("Latency", f"{_latency(profile)} ({'90% interval ' * profile.calibrated}{interval(profile)})"),
+        ("Latency", f"{_latency(profile)} ({interval(profile)})"),
         ("Bound by", _bounds(profile, count=3)),
         ("Host", _host(profile)),
         (
@@ -64,7 +64,7 @@ def _print_comparison(profiles: Sequence[Profile]) -> None:
         "device": lambda p: _tail(p.device, 16),
         "as": lambda p: p.precision,
         "latency": lambda p: f"{'>' * p.lower_bound}{number(p.latency_ms)} ms",
-        "90% interval": interval,
+        "90% interval": interval_ends,
         "memory": lambda p: size(p.peak_memory_kib),
         "bound by": lambda p: _bounds(p, count=1),
         "compiles": lambda p: "yes" if p.deployable else "no",

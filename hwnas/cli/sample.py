@@ -17,7 +17,7 @@ def sample(
     space: options.Space = None,
     blocks: options.Blocks = None,
     input_size: options.InputSize = None,
-    classes: Annotated[int, typer.Option(min=1, help="Classes that the detector tells apart.")] = 80,
+    classes: options.Classes = 80,
     seed: options.Seed = 0,
 ) -> None:
     """Write untrained networks, spread over a space's cost range, to time on a board.

@@ -1,4 +1,4 @@
-"""hwnas search"""
+"""`hwnas search`."""
 
 import math
 from pathlib import Path
@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from hardware.errors import InputError
-from hwnas.cli import options, training_options
+from hwnas.cli import options
 from hwnas.cli.console import stdout
 from hwnas.cli.text import printable, warn
 
@@ -36,10 +36,10 @@ def search(
     ] = None,
     blocks: options.Blocks = None,
     input_size: options.InputSize = None,
-    channels: training_options.Channels = None,
-    nms_free: training_options.NmsFree = False,
-    precision: training_options.Precision = None,
-    qat: training_options.Qat = False,
+    channels: options.Channels = None,
+    nms_free: options.NmsFree = False,
+    precision: options.Precision = None,
+    qat: options.Qat = False,
     strategy: Annotated[
         str, typer.Option(metavar="NAME", help="gradient, or a baseline: random, scaled.")
     ] = "gradient",
@@ -49,9 +49,9 @@ def search(
     epochs: options.Epochs = None,
     batch_size: options.BatchSize = 16,
     seed: options.Seed = 0,
-    hosts: training_options.Hosts = 1,
-    rank: training_options.Rank = None,
-    coordinator: training_options.Coordinator = None,
+    hosts: options.Hosts = 1,
+    rank: options.Rank = None,
+    coordinator: options.Coordinator = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the reachable costs and the duration.")] = False,
 ) -> None:
     """Find, train and export the best detector within a budget.

@@ -16,7 +16,7 @@ def table(
     space: options.Space = None,
     blocks: options.Blocks = None,
     input_size: options.InputSize = None,
-    classes: Annotated[int, typer.Option(min=1, help="Classes that the detector tells apart.")] = 80,
+    classes: options.Classes = 80,
 ) -> None:
     """Write the latency of every layer configuration that a space can contain.
 

@@ -1,7 +1,9 @@
 """Text made fit for a terminal."""
 
 import re
+import sys
 from collections.abc import Iterable
+from typing import NoReturn
 
 from hwnas.cli.console import stderr
 
@@ -14,6 +16,12 @@ def printable(text: object) -> str:
 def warn(warnings: Iterable[str]) -> None:
     for warning in warnings:
         stderr.print(f"warning: {printable(warning)}", soft_wrap=True)
+
+
+def fail(message: str, status: int = 2) -> NoReturn:
+    """Status 2 is for bad input, and 1 for a model that was judged and failed."""
+    stderr.print(f"error: {printable(message)}", soft_wrap=True)
+    sys.exit(status)
 
 
 def shell_lines(command: str, width: int) -> list[str]:

@@ -1,10 +1,10 @@
-"""hwnas train"""
+"""`hwnas train`."""
 
 from typing import Annotated
 
 import typer
 
-from hwnas.cli import options, training_options
+from hwnas.cli import options
 from hwnas.cli.text import warn
 
 
@@ -15,16 +15,16 @@ def train(
     data: options.TrainingData = None,
     blocks: options.Blocks = None,
     input_size: options.InputSize = None,
-    channels: training_options.Channels = None,
-    nms_free: training_options.NmsFree = False,
-    precision: training_options.Precision = None,
-    qat: training_options.Qat = False,
+    channels: options.Channels = None,
+    nms_free: options.NmsFree = False,
+    precision: options.Precision = None,
+    qat: options.Qat = False,
     epochs: options.Epochs = None,
     batch_size: options.BatchSize = 16,
     seed: options.Seed = 0,
-    hosts: training_options.Hosts = 1,
-    rank: training_options.Rank = None,
-    coordinator: training_options.Coordinator = None,
+    hosts: options.Hosts = 1,
+    rank: options.Rank = None,
+    coordinator: options.Coordinator = None,
 ) -> None:
     """Train, export and verify a given architecture.
 

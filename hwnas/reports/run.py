@@ -1,21 +1,26 @@
 """A run's `report.html`."""
 
 import shlex
+from collections.abc import Sequence
 from pathlib import Path
 
 from hardware.schema import Device
 from hwnas.adapting.record import Adaptation
 from hwnas.datasets import Dataset
 from hwnas.profiling import profile
-from hwnas.reports.charts import front_chart, training_charts
+from hwnas.reports.curves import training_charts
+from hwnas.reports.front import front_chart
 from hwnas.reports.page import Chapter, Values, page, sections
 from hwnas.reports.pictures import pictures
 from hwnas.reports.profiles import cost_sections, network_section
 from hwnas.runs.files import write_atomically
 from hwnas.runs.result import Result
+from hwnas.runs.settings import Settings
+
+_DEMANDS = {"max_latency_ms", "max_memory_kib", "max_weights_kib", "min_fps", "on_chip", "precision", "qat"}
 
 
-def write_report(result: Result, device: Device, dataset: Dataset | None) -> None:
+def write_report(result: Result, device: Device, dataset: Dataset | None, baselines: Sequence[Result] = ()) -> Path:
     """Write `report.html` into the run's folder. It has only the sections for which the run has something to show."""
     costs, settings = profile(result.npu_model, device), result.settings
     scored = dataset if result.map50 is not None else None
@@ -26,7 +31,7 @@ def write_report(result: Result, device: Device, dataset: Dataset | None) -> Non
         ),
         *network_section(costs),
         *sections(
-            ("Accuracy against latency", "charts.html", lambda: front_chart(result)),
+            ("Accuracy against latency", "charts.html", lambda: front_chart(result, baselines)),
             ("Training", "charts.html", lambda: training_charts(result)),
         ),
         *cost_sections(costs, settings.max_memory_kib),
@@ -34,11 +39,12 @@ def write_report(result: Result, device: Device, dataset: Dataset | None) -> Non
             ("Classes", "classes.html", lambda: {"result": result} if result.per_class else None),
             ("Detections", "pictures.html", lambda: pictures(result.model, scored) if scored else None),
             ("Next", "next.html", lambda: {"steps": _next_steps(result, scored)}),
-            ("Settings", "settings.html", lambda: _settings(result)),
+            ("Settings", "settings.html", lambda: _settings(settings)),
         ),
     ]
     title = f"{result.folder.resolve().name} on {result.device}"
-    write_atomically(result.folder / "report.html", page(title, [Chapter(title, shown)]))
+    write_atomically(path := result.folder / "report.html", page(title, [Chapter(title, shown)]))
+    return path
 
 
 def _next_steps(result: Result, dataset: Dataset | None) -> dict[str, str]:
@@ -52,14 +58,27 @@ def _next_steps(result: Result, dataset: Dataset | None) -> dict[str, str]:
     if dataset:
         image = dataset.splits["val"][0].image
         steps["Try it on a picture."] = _words("hwnas", "predict", result.model, _near(image), "--out", "pictures")
+    elif result.map50 is not None:
+        steps["Add sample detections to this page. DATA is the dataset, which has moved or changed."] = (
+            f"hwnas report {_words(run)} --data DATA"
+        )
     if dataset and data and "test" in dataset.splits:
         steps["Score it on the test split."] = f"hwnas evaluate {_words(result.model)} {data} --split test"
     if settings.max_latency_ms and (run / "supernet.json").exists():
         steps["If your board takes another time, put it for MS, and choose again from the trained supernet."] = (
             f"hwnas search --supernet {_words(run)} {data + ' ' if data else ''}{device} "
-            f"--max-latency-ms {settings.max_latency_ms:g} --measured-ms MS --out runs/corrected"
+            f"{_demands(settings)} --measured-ms MS --out runs/corrected"
         )
     return steps
+
+
+def _demands(settings: Settings) -> str:
+    """The flags that a derived search must repeat, or its winner could break a budget that this one kept."""
+    given = settings.model_dump(include=_DEMANDS, exclude_defaults=True)
+    return " ".join(
+        f"--{_flag(key)}" if value is True else _words(f"--{_flag(key)}", _as_typed(value))
+        for key, value in given.items()
+    )
 
 
 def _words(*words: str | Path) -> str:
@@ -71,6 +90,18 @@ def _near(path: Path) -> Path:
     return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
 
 
-def _settings(result: Result) -> Values:
-    given = result.settings.model_dump(exclude={"digests"}, exclude_none=True)
-    return {"settings": {key: value for key, value in given.items() if value is not False}}
+def _settings(settings: Settings) -> Values:
+    given = settings.model_dump(exclude={"digests"}, exclude_none=True)
+    names = {"model": "from"} if settings.command == "search" else {}
+    shown = {_flag(names.get(key, key)): _as_typed(value) for key, value in given.items() if value is not False}
+    return {"settings": shown}
+
+
+def _flag(key: str) -> str:
+    return key.replace("_", "-")
+
+
+def _as_typed(value: object) -> str:
+    if isinstance(value, tuple):
+        return "x".join(map(str, value))
+    return "yes" if value is True else f"{value:.10g}" if isinstance(value, float) else str(value)

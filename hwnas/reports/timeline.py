@@ -30,8 +30,8 @@ def timeline(profile: Profile) -> Values:
         colour = "weights" if loads_weights else _LANE_BOUNDS.get(LANES[lane], LANES[lane])
         bar = Bar(profile.layers[index], share(start, profile), share(end - start, profile), colour)
         lanes.setdefault(lane, []).append(bar)
-    named = {"layers": _layer_bars(profile)} | {LANES[lane]: lanes[lane] for lane in sorted(lanes)}
-    return {"profile": profile, "lanes": named, "times": ticks(profile.latency_ms)}
+    busy = {LANES[lane]: bars for lane, bars in sorted(lanes.items()) if any(bar.length for bar in bars)}
+    return {"profile": profile, "lanes": {"layers": _layer_bars(profile)} | busy, "times": ticks(profile.latency_ms)}
 
 
 def memory(profile: Profile, budget_kib: float | None) -> Values:

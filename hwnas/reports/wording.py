@@ -1,23 +1,31 @@
 """Figures as a person reads them, alike in a page and in the terminal."""
 
 from collections import defaultdict
+from typing import TYPE_CHECKING
 
 from hwnas.profiling import Finding, Profile
+
+if TYPE_CHECKING:
+    from hwnas.runs.result import Result
 
 
 def number(value: float) -> str:
     """Three significant digits, and never an exponent."""
-    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}" if value >= 0.001 else f"{value:.3f}"
+    return f"{value:,.0f}" if value >= 99.95 else f"{value:#.3g}" if value >= 0.001 else f"{value:.3f}"
 
 
 def size(kib: float) -> str:
     return f"{kib / 1024:,.1f} MiB" if kib >= 10_000 else f"{kib:,.0f} KiB"
 
 
-def interval(profile: Profile) -> str:
-    if profile.latency_low_ms is None or profile.latency_high_ms is None:
+def interval_ends(costs: "Profile | Result") -> str:
+    if costs.latency_low_ms is None or costs.latency_high_ms is None:
         return "uncalibrated"
-    return f"{number(profile.latency_low_ms)} to {number(profile.latency_high_ms)}"
+    return f"{number(costs.latency_low_ms)} to {number(costs.latency_high_ms)}"
+
+
+def interval(costs: "Profile | Result") -> str:
+    return "90% interval " * costs.calibrated + interval_ends(costs)
 
 
 def deployable(profile: Profile) -> str:

@@ -1,3 +1,5 @@
+import importlib
+import inspect
 import shlex
 import subprocess
 import sys
@@ -6,9 +8,11 @@ import pytest
 import typer.main
 from typer.testing import CliRunner
 
+import hwnas
 from hardware.load import device_text
 from hwnas.cli import COMMANDS, application
 from hwnas.cli.text import shell_lines
+from hwnas.runs.settings import Settings
 
 
 @pytest.mark.parametrize("name", COMMANDS)
@@ -21,6 +25,25 @@ def test_help_fits_80_columns_and_its_examples_can_be_pasted(name):
         program, command, *arguments = shlex.split(example)
         assert (program, command) == ("hwnas", name)
         typer.main.get_command(application()).commands[name].make_context(name, arguments)
+
+
+def defaults(function):
+    return {name: each.default for name, each in inspect.signature(function).parameters.items()}
+
+
+@pytest.mark.parametrize("name", ["search", "train", "adapt"])
+def test_a_command_that_trains_stores_what_its_function_takes(name):
+    """Both pick their settings from their arguments by name, which would drop a misnamed one in silence."""
+    command, function = (
+        defaults(getattr(home, name)) for home in (importlib.import_module(f"hwnas.cli.{name}"), hwnas)
+    )
+    if "from_model" in function:
+        function["model"] = function.pop("from_model")
+    for key in ("out", "on_progress", "dry_run", "blocks", "hosts", "rank", "coordinator"):
+        command.pop(key, None)
+        function.pop(key, None)
+    assert command == function
+    assert command.keys() <= Settings.model_fields.keys()
 
 
 def test_help_imports_nothing_slow():

@@ -9,6 +9,7 @@ from hardware.load import device_text
 from hwnas.reports.diagram import diagram
 from hwnas.reports.profiles import profile_page
 from hwnas.reports.timeline import memory, ticks, timeline
+from hwnas.reports.wording import number
 from latency.graph.onnx_writer import to_onnx
 from search_spaces.architecture import Architecture
 from tests.onnx_models import detector, model, save
@@ -23,7 +24,7 @@ def test_the_command_compares_devices_without_importing_jax(tmp_path, read_page)
     assert "jax" not in {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     page = read_page(tmp_path / "new" / "a.html")
     assert page.count("article") == 3
-    assert f"{hwnas.profile(tmp_path / 'model.onnx', 'rk3588').latency_ms:.3g}" in page.sections["Comparison"]
+    assert f"{hwnas.profile(tmp_path / 'model.onnx', 'rk3588').latency_ms:#.3g}" in page.sections["Comparison"]
     assert "uncalibrated" in page.sections["Verdict"]
     assert not any("could not be drawn" in text for text in page.sections.values())
 
@@ -91,6 +92,11 @@ def test_the_plots_add_up_to_the_verdict(tmp_path):
     _, onchip, offchip = zip(*plot["columns"], strict=True)
     assert (max(onchip), max(offchip)) == (result.onchip_kib, result.offchip_kib)
     assert (list(plot["limits"]), list(plot["limits_above"])) == (["on-chip capacity"], ["budget"])
+
+
+def test_figures_have_three_digits_and_no_exponent():
+    values = (0.00001, 0.01234, 1.9995, 99.97, 1234.5)
+    assert list(map(number, values)) == ["0.000", "0.0123", "2.00", "100", "1,234"]
 
 
 def test_ticks_are_round():

@@ -9,8 +9,9 @@ import hwnas
 from hardware.load import load_device
 from hwnas.cli import application
 from hwnas.datasets import load_dataset
-from hwnas.reports.charts import pareto_front
+from hwnas.reports.front import pareto_front
 from hwnas.reports.run import write_report
+from hwnas.runs.files import write_record
 from hwnas.runs.history import Point, add_to_front
 from hwnas.runs.result import Original
 
@@ -38,7 +39,7 @@ def test_a_search_reports_everything_with_the_verdict_first(finished, read_page)
     assert [title for title in page.sections if title not in ("Findings", "Settings")] == titles.split(", ")
     assert not any("could not be drawn" in text for text in page.sections.values())
     scores = (finished.map50_95, finished.int8_map50_95)
-    facts = ("Verified, within budget", f"{finished.latency_ms:.3g} ms", "90% interval", "of 40 KiB", "synthetic")
+    facts = ("Verified, within budget", f"{finished.latency_ms:#.3g} ms", "90% interval", "of 40 KiB", "synthetic")
     assert all(fact in page.sections["Verdict"] for fact in (*facts, *(f"{score:.3f}" for score in scores)))
     assert f"disc {finished.per_class['disc'].ap50_95:.3f}" in page.sections["Classes"]
     assert (page.count("img"), page.count("image")) == (3, 6)
@@ -70,7 +71,7 @@ def test_names_of_classes_and_baselines_stay_text(finished, result, redraw):
         original=Original(latency_ms=7.5, peak_memory_kib=1, weights_kib=1, map50_95=0.25),
     )
     assert all(MARKUP in page.sections[title] for title in ("Accuracy against latency", "Classes", "Detections"))
-    assert "original 7.5 0.250" in page.sections["Accuracy against latency"]
+    assert "the original 7.50 0.250" in page.sections["Accuracy against latency"]
 
 
 def test_the_next_commands_run(finished, result, redraw, tmp_path, monkeypatch):
@@ -82,6 +83,42 @@ def test_the_next_commands_run(finished, result, redraw, tmp_path, monkeypatch):
     assert (tmp_path / "pictures" / "predictions.json").is_file()
 
 
+def test_a_derived_search_is_offered_with_every_budget(result, redraw):
+    settings = result.settings.model_copy(update={"max_latency_ms": 0.1234567, "on_chip": True, "precision": "int16"})
+    text = redraw(result, settings=settings).sections["Next"]
+    assert "--max-latency-ms 0.1234567 --max-weights-kib 40 --on-chip --precision int16 --measured-ms MS" in text
+
+
+def stored(result, folder, **changes):
+    folder.mkdir()
+    write_record(folder / "result.json", result.model_copy(update=changes))
+    return folder
+
+
+def test_baselines_join_the_front_of_a_report_that_is_drawn_again(result, tmp_path, read_page):
+    settings = result.settings.model_copy(update={"strategy": "scaled"})
+    baseline = stored(result, tmp_path / "narrow", settings=settings, latency_ms=1.25, map50_95=0.375)
+    before = {path: path.read_bytes() for path in result.folder.glob("*.json")}
+    page = read_page(hwnas.report(result.folder, baselines=[result.folder, baseline]))
+    assert "narrow 1.25 0.375 val" in page.sections["Accuracy against latency"]
+    assert "my run" not in page.sections["Accuracy against latency"]
+    assert f"hwnas report '{result.folder}' --data DATA" in page.sections["Next"]
+    assert before == {path: path.read_bytes() for path in result.folder.glob("*.json")}
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"device": "rk3588"}, "costed on rk3588"),
+        ({"per_class": {}}, "scored on other images"),
+        ({"map50_95": None}, "no scores"),
+    ],
+)
+def test_a_baseline_that_cannot_be_compared_is_refused(result, tmp_path, changes, message):
+    with pytest.raises(hwnas.InputError, match=message):
+        hwnas.report(result.folder, baselines=stored(result, tmp_path / "other", **changes))
+
+
 def test_an_adaptation_without_data_shows_its_changes_and_no_scores(finished, tmp_path, read_page):
     adapted = hwnas.adapt(finished.model, device="generic", out=tmp_path)
     page = read_page(tmp_path / "report.html")
@@ -89,6 +126,7 @@ def test_an_adaptation_without_data_shows_its_changes_and_no_scores(finished, tm
     assert all(fact in page.sections["Verdict"] for fact in ("Not scored", "uncalibrated", "The original"))
     assert page.sections.keys().isdisjoint({"Training", "Classes", "Detections"})
     assert not any("could not be drawn" in text for text in page.sections.values())
+    assert read_page(hwnas.report(tmp_path)).sections == page.sections
 
 
 def test_the_front_keeps_what_nothing_faster_matches():
