@@ -53,9 +53,7 @@ class Layout(BaseModel):
     channels: Literal[1, 3] = 3
 
     def __str__(self) -> str:
-        boxes = (
-            "" if self.box_bins == DFL_BINS else ", direct boxes" if self.box_bins == 1 else f", {self.box_bins} bins"
-        )
+        boxes = {DFL_BINS: "", 1: ", direct boxes"}.get(self.box_bins, f", {self.box_bins} bins")
         extras = boxes + ("" if self.nms else ", no NMS") + (", grey" if self.channels == 1 else "")
         return f"{self.block}, {self.neck}, strides {'/'.join(map(str, self.strides))}{extras}"
 

@@ -143,9 +143,8 @@ def supernets(space: Space, device: Device, input_size: Size, classes: int) -> d
 def build_space(space: SpaceLike, device: Device, input_size: Size, classes: int) -> Graph:
     """The graph, with choices, of the space's first layout."""
     space = load_space(space)
-    return next(
-        iter(supernets(space.model_copy(update={"layouts": space.layouts[:1]}), device, input_size, classes).values())
-    )
+    first_only = space.model_copy(update={"layouts": space.layouts[:1]})
+    return next(iter(supernets(first_only, device, input_size, classes).values()))
 
 
 def supernet_graph(space: Space, device: Device, layout: Layout, input_size: Size, classes: int) -> Graph:

@@ -2,7 +2,8 @@
 
 from hwnas.inheritance.surveying import survey_on_training_images
 from hwnas.runs.run import Run
-from hwnas.training.fitting import Trained, fit
+from hwnas.training.fitting import fit
+from hwnas.training.steps import Trained
 from latency.graph.ir import Graph
 from search_spaces.imported.weights import inherit, untrained
 from search_spaces.supernet.extract import fold

@@ -1,27 +1,26 @@
 """A search that starts from a user's model, from its settings to its result."""
 
 import math
-import tempfile
 from dataclasses import dataclass
-from pathlib import Path
 
 from hardware.errors import InputError
 from hwnas.deploy.delivery import deliver
-from hwnas.deploy.export import write_models
-from hwnas.inference import evaluate
-from hwnas.inheritance.pruning import Pruning, Winner, fits
+from hwnas.deploy.scoring import as_detector
+from hwnas.inference.evaluation import evaluate_on
+from hwnas.inheritance.pruning import Pruning, described, fits
 from hwnas.inheritance.starting_point import StartingPoint
 from hwnas.nas.candidates import candidate, reachable_ranges, within_budgets
 from hwnas.nas.job import Search, budgets_for
 from hwnas.nas.trials import scores_of, split_for_search
+from hwnas.nas.winner import Winner
 from hwnas.runs.hosts import agreed
 from hwnas.runs.result import Original, Result
 from hwnas.runs.run import Run
 from hwnas.runs.settings import Settings, load_inputs, total_steps
-from hwnas.training.fitting import Trained
+from hwnas.training.steps import Trained
+from latency.placement import off_npu
 from latency.simulator import simulate
-from search_spaces.imported.architecture import ImportedArchitecture
-from search_spaces.imported.offers import LEAST_SHARE, Offers, off_npu
+from search_spaces.imported.offers import LEAST_SHARE, Offers
 from search_spaces.imported.space import with_choices
 from search_spaces.layout import Layout
 from search_spaces.spaces import corner
@@ -47,14 +46,8 @@ class SearchFromModel(Search):
     def _work(self, run: Run) -> Result:
         winner, trained = self.strategy.train(run)
         if returned := self._original_wins(run, trained):
-            winner, trained = Winner(choices={}), Trained(Supernet(self.start.adapted), {})
-        architecture = ImportedArchitecture(
-            source=self.start.path.name,
-            input_size=self.start.size,
-            classes=len(run.dataset.classes),
-            choices=winner.choices,
-        )
-        result = deliver(run, architecture, trained, self.budgets, winner.predicted_latency_ms)
+            winner, trained = Winner(architecture=described(run, {})), Trained(Supernet(self.start.adapted), {})
+        result = deliver(run, winner.architecture, trained, self.budgets, winner.predicted_latency_ms)
         return result.model_copy(
             update={
                 "original": self._original(run, returned),
@@ -76,8 +69,7 @@ class SearchFromModel(Search):
         start, scores = self.start, None
         plan = simulate(start.original, run.device, self.budgets.precision)
         if len(start.new_classes) < len(run.dataset.classes):
-            with tempfile.TemporaryDirectory() as folder:
-                scores = evaluate(write_models(start.original, run.device, start.names, Path(folder))[1], run.dataset)
+            scores = evaluate_on(as_detector(start.original, run.device, start.names), run.dataset)
         return Original(
             latency_ms=plan.latency_ms,
             peak_memory_kib=plan.peak_memory_kib,

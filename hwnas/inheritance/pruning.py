@@ -1,25 +1,24 @@
 """Choose a part of a user's network by the usual gradient search, and fine-tune it."""
 
+import functools
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Self
-
-from pydantic import BaseModel
 
 from hwnas.inheritance.surveying import survey_on_training_images
 from hwnas.nas.budgets import Budgets
 from hwnas.nas.candidates import highest_level
 from hwnas.nas.costs import SpaceCosts
 from hwnas.nas.exploration import explore
-from hwnas.nas.repair import pick
 from hwnas.nas.strategies import Stage
-from hwnas.runs.checkpoints import Checkpoints
-from hwnas.runs.files import read_record, write_record
+from hwnas.nas.winner import Winner, chosen_once, conclude
 from hwnas.runs.run import Run
-from hwnas.training.fitting import Trained, fit
-from latency.graph.choices import Option
+from hwnas.training.fitting import fit
+from hwnas.training.steps import Trained
+from latency.graph.choices import Selection
 from latency.graph.ir import Graph
 from latency.placement import runs_on_npu
-from latency.simulator import simulate
+from search_spaces.imported.architecture import ImportedArchitecture
 from search_spaces.imported.offers import LEAST_SHARE, Offers
 from search_spaces.imported.space import part_of, with_choices
 from search_spaces.imported.weights import inherit
@@ -30,14 +29,6 @@ from search_spaces.supernet.module import Supernet
 _SEARCH_SHARE = 0.3
 _PEAK_RATE = 0.01
 """A third of the rate for random weights."""
-
-
-class Winner(BaseModel):
-    """`winner.json`. The latencies are None where the whole network fits, so that nothing was searched."""
-
-    choices: dict[str, Option]
-    predicted_latency_ms: float | None = None
-    unrepaired_latency_ms: float | None = None
 
 
 def fits(network: Graph, budgets: Budgets) -> bool:
@@ -80,30 +71,29 @@ class Pruning:
         searching = [(self.space.select(corner(self.space, -1)), self.search_steps)] if self.search_steps else []
         return [*searching, (self.typical, self.final_steps)]
 
-    def train(self, run: Run) -> tuple[Winner, Trained]:
-        stored = run.folder / "winner.json"
+    def train(self, run: Run) -> tuple[Winner[ImportedArchitecture], Trained]:
         teacher = Trained(Supernet(self.network), {}) if run.settings.distil else None
-        if Checkpoints(run.folder, "train").exist:
-            winner = read_record(stored, Winner)
-            part = Supernet(part_of(self.network, winner.choices))
-        else:
-            supernet = inherit(self.space, self.network, survey_on_training_images(run, self.network))
-            winner, supernet = self._choose(run, supernet, teacher)
-            part = extract(supernet, winner.choices)
-            write_record(stored, winner)
+        choose = functools.partial(self._choose, teacher=teacher)
+        winner, part = chosen_once(run, choose, Winner[ImportedArchitecture], self._graph_of)
         return winner, fit(run, part, self.final_steps, teacher=teacher, peak_rate=_PEAK_RATE)
 
-    def _choose(self, run: Run, supernet: Supernet, teacher: Trained | None) -> tuple[Winner, Supernet]:
+    def _choose(self, run: Run, teacher: Trained | None) -> tuple[Winner[ImportedArchitecture], Supernet]:
+        supernet = inherit(self.space, self.network, survey_on_training_images(run, self.network))
+        describe = functools.partial(described, run)
         if not self.search_steps:
-            return Winner(choices=dict(corner(self.space, -1))), supernet
+            return Winner(architecture=describe(whole := corner(self.space, -1))), extract(supernet, whole)
         costs = SpaceCosts(self.space, self.budgets)
-        supernet, probabilities = explore(
-            run, costs, supernet, self.search_steps, teacher=teacher, peak_rate=_PEAK_RATE
-        )
-        picked, most_probable = pick(costs, probabilities), costs.graph(probabilities.argmax(1))
-        winner = Winner(
-            choices=dict(costs.selection(picked)),
-            predicted_latency_ms=costs.latency_ms(picked),
-            unrepaired_latency_ms=simulate(most_probable, run.device, self.budgets.precision).latency_ms,
-        )
-        return winner, supernet
+        explored = explore(run, costs, supernet, self.search_steps, teacher=teacher, peak_rate=_PEAK_RATE)
+        return conclude(run, costs, *explored, run.settings.seed, describe)
+
+    def _graph_of(self, architecture: ImportedArchitecture) -> Graph:
+        return part_of(self.network, architecture.choices)
+
+
+def described(run: Run, selection: Selection) -> ImportedArchitecture:
+    """A part of the run's model. An empty selection is all of it."""
+    settings, classes = run.settings, len(run.dataset.classes)
+    assert settings.model is not None and settings.input_size is not None
+    return ImportedArchitecture(
+        source=Path(settings.model).name, input_size=settings.input_size, classes=classes, choices=dict(selection)
+    )

@@ -2,7 +2,6 @@
 
 import functools
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,35 +13,29 @@ from hwnas.deploy.delivery import deliver
 from hwnas.nas.baselines import random_entrants, scaled_entrants
 from hwnas.nas.budgets import LEAST_USAGE, Budgets
 from hwnas.nas.candidates import (
-    Candidate,
     Range,
     candidate,
-    candidates_of,
-    largest_plain,
     reachable_ranges,
     within_budgets,
 )
-from hwnas.nas.sizes import fitted_sizes
-from hwnas.nas.stored import Parent, stored_supernet
-from hwnas.nas.strategies import Gradient, Halving, Strategy, Winner
-from hwnas.runs.checkpoints import Checkpoints
-from hwnas.runs.files import read_record, write_record
+from hwnas.nas.scope import scope
+from hwnas.nas.stored import Parent, stored_supernet, timing_correction
+from hwnas.nas.strategies import Gradient, Halving, Strategy
+from hwnas.nas.winner import Winner, chosen_once
 from hwnas.runs.progress import OnProgress
 from hwnas.runs.result import Result
 from hwnas.runs.run import Run, carry_out
-from hwnas.runs.settings import Settings, block_digests, default_size, digest, load_inputs, total_steps
+from hwnas.runs.settings import Settings, block_digests, digest, load_inputs, total_steps
 from hwnas.training.duration import seconds_to_train
-from hwnas.training.fitting import Trained, fit
-from latency.graph.size import Size
+from hwnas.training.fitting import fit
+from hwnas.training.steps import Trained
 from latency.tables import table_latency
+from search_spaces.architecture import Architecture
 from search_spaces.layout import Layout
-from search_spaces.spaces import SPACES, Space, corner, load_space
+from search_spaces.spaces import SPACES, corner, load_space
 from search_spaces.supernet.extract import extract
-from search_spaces.supernet.module import Supernet
 
 _EXPECTED_TABLE_SHARE = 0.9
-_HEADROOM = 1.25
-"""A space suits the budgets if its largest network costs this much more, so that there is something to choose."""
 
 
 @dataclass(frozen=True)
@@ -82,14 +75,7 @@ class Search:
         return carry_out(self._work, out, self.settings, self.dataset, self.budgets.device, on_progress)
 
     def _work(self, run: Run) -> Result:
-        stored = run.folder / "winner.json"
-        if Checkpoints(run.folder, "train").exist:
-            # The checkpoint belongs to this winner, even if a newly fitted device would now favour another.
-            winner = read_record(stored, Winner)
-            network = Supernet(winner.architecture.graph())
-        else:
-            winner, network = self.strategy.choose(run)
-            write_record(stored, winner)
+        winner, network = chosen_once(run, self.strategy.choose, Winner[Architecture], Architecture.graph)
         teacher = None
         if self.settings.distil:
             supernet = stored_supernet(Path(self.settings.supernet or run.folder))
@@ -108,11 +94,11 @@ def prepare(settings: Settings) -> Search:
     if settings.distil and settings.strategy != "gradient":
         raise InputError(f"The {settings.strategy} strategy trains no supernet to distil from. Leave out --distil.")
     settings, dataset, device = load_inputs(settings)
-    parent = None if settings.supernet is None else _parent(settings, dataset)
-    settings, budgets = budgets_for(settings, device, _correction(settings, parent, device))
+    parent = None if settings.supernet is None else Parent.of(settings, dataset.classes)
+    settings, budgets = budgets_for(settings, device, timing_correction(settings, parent, device))
 
     if parent is None:
-        space, candidates = _space(settings, dataset, budgets)
+        space, candidates = scope(settings, dataset, budgets)
         identity = space if space in SPACES else digest(load_space(space).model_dump_json(exclude_defaults=True))
         settings, source = settings.having({"space": identity}, space=space), f"the {space} space"
     else:
@@ -142,62 +128,3 @@ def budgets_for(settings: Settings, device: Device, correction: float = 1.0) -> 
     if settings.latency_table is not None:
         settings = settings.having({"latency_table": digest(Path(settings.latency_table).read_bytes())})
     return settings, budgets
-
-
-def _space(settings: Settings, dataset: Dataset, budgets: Budgets) -> tuple[str, Sequence[Candidate]]:
-    """The given space. Else the smallest that is large enough, or the last before it that has a network that fits."""
-    name, classes = settings.space, len(dataset.classes)
-    for larger in SPACES if name is None else ():
-        space, sizes = _fitted(larger, settings, dataset)
-        probes = candidates_of(space, sizes[-1:], classes, budgets)
-        if name is None or any(budgets.usage(probe.least) <= 1 for probe in probes):
-            name = larger
-        if _large_enough(probes, budgets):
-            break
-    return str(name), candidates_of(*_fitted(str(name), settings, dataset), classes, budgets)
-
-
-def _large_enough(layouts: Sequence[Candidate], budgets: Budgets) -> bool:
-    """Some layout outgrows a budget. Under a time budget each must fill one, or the device's fastest would drop out."""
-    timed = any(measure.unit == "ms" and math.isfinite(measure.limit) for measure in budgets.measures)
-    fills = (budgets.usage(budgets.simulate(c.graph.select(largest_plain(c.graph)))) >= LEAST_USAGE for c in layouts)
-    return any(budgets.usage(c.most) >= _HEADROOM for c in layouts) and (not timed or all(fills))
-
-
-def _fitted(name: str, settings: Settings, dataset: Dataset) -> tuple[Space, Sequence[Size]]:
-    """A space with the traits that the settings fix, and its input sizes for this dataset."""
-    space = load_space(name)
-    traits = {"channels": settings.channels or space.channels, "nms": (False,) if settings.nms_free else space.nms}
-    sizes: Sequence[Size] = [settings.input_size] if settings.input_size else space.input_sizes
-    # A table's rows hold for one size.
-    if not sizes and space.long_sides and not dataset.synthetic and settings.latency_table is None:
-        sizes = fitted_sizes(dataset.splits["train"], space.long_sides)
-    return space.model_copy(update=traits), sizes or [default_size(dataset)]
-
-
-def _parent(settings: Settings, dataset: Dataset) -> Parent:
-    parent = Parent.read(Path(str(settings.supernet)))
-    if settings.space is not None or settings.strategy != "gradient":
-        raise InputError("A supernet brings its own space and strategy. Leave out --space and --strategy.")
-    if settings.input_size not in (None, parent.outline.input_size):
-        height, width = parent.outline.input_size
-        raise InputError(f"The supernet in {parent.folder} takes {height}x{width} images. Leave out --input-size.")
-    if parent.outline.layout != parent.outline.layout.model_copy(update=settings.traits):
-        raise InputError(
-            f"The supernet in {parent.folder} is {parent.outline.layout}. Leave out --channels and --nms-free."
-        )
-    if dataset.classes != parent.result.classes:
-        data = parent.result.settings.data
-        remedy = "Leave out --data." if data is None else f"Give --data {data}."
-        raise InputError(f"The supernet in {parent.folder} was trained on other classes. {remedy}")
-    return parent
-
-
-def _correction(settings: Settings, parent: Parent | None, device: Device) -> float:
-    if settings.measured_ms is None:
-        return 1.0
-    if parent is None or parent.result.device != device.name:
-        raise InputError(
-            f"--measured-ms is the timing of an earlier winner on {device.name}. Name its run with --supernet."
-        )
-    return settings.measured_ms / parent.result.latency_ms

@@ -24,6 +24,7 @@ def shortlist(
     spends on each pixel. Each pick lowers the merit of the others for every trait that they share with it, so that
     the trials compare different things.
     """
+    # Even with its costliest activations, a layout that is too small would leave the budgets unused.
     usages = [budgets.usage(candidate.most) for candidate in candidates]
     candidates = [c for c, usage in zip(candidates, usages, strict=True) if usage >= min(LEAST_USAGE, max(usages))]
     members = [candidate.architecture(member_at_budget(candidate, budgets)) for candidate in candidates]

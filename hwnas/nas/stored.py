@@ -13,6 +13,7 @@ from hwnas.runs.checkpoints import Checkpoints
 from hwnas.runs.files import read_record, write_record
 from hwnas.runs.history import Point
 from hwnas.runs.result import Result
+from hwnas.runs.settings import Settings
 from latency.graph.choices import Option
 from latency.graph.ir import Graph
 from latency.graph.size import Size
@@ -43,10 +44,23 @@ class Parent(NamedTuple):
     result: Result
 
     @classmethod
-    def read(cls, folder: Path) -> Self:
+    def of(cls, settings: Settings, classes: tuple[str, ...]) -> Self:
+        """The run that `settings` name, if it suits them and a dataset with these classes."""
+        folder = Path(str(settings.supernet))
         if not ((folder / "supernet.json").is_file() and (folder / "result.json").is_file()):
             raise InputError(f"{folder} holds no trained supernet. Give --supernet a finished search that trained one.")
-        return cls(folder, read_record(folder / "supernet.json", Outline), read_record(folder / "result.json", Result))
+        outline, result = read_record(folder / "supernet.json", Outline), read_record(folder / "result.json", Result)
+        if settings.space is not None or settings.strategy != "gradient":
+            raise InputError("A supernet brings its own space and strategy. Leave out --space and --strategy.")
+        if settings.input_size not in (None, outline.input_size):
+            height, width = outline.input_size
+            raise InputError(f"The supernet in {folder} takes {height}x{width} images. Leave out --input-size.")
+        if outline.layout != outline.layout.model_copy(update=settings.traits):
+            raise InputError(f"The supernet in {folder} is {outline.layout}. Leave out --channels and --nms-free.")
+        if classes != result.classes:
+            remedy = "Leave out --data." if result.settings.data is None else f"Give --data {result.settings.data}."
+            raise InputError(f"The supernet in {folder} was trained on other classes. {remedy}")
+        return cls(folder, outline, result)
 
     def graph_for(self, device: Device) -> Graph:
         """The supernet's graph without the options that `device` would pad or leave to its CPU."""
@@ -68,6 +82,17 @@ class Parent(NamedTuple):
             return []
         figures = {"latency_ms": self.result.latency_ms, "map50_95": self.result.map50_95}
         return [Point(kind="run", label=self.folder.resolve().name, **figures)]
+
+
+def timing_correction(settings: Settings, parent: Parent | None, device: Device) -> float:
+    """The parent's winner as the user timed it, over its simulated latency."""
+    if settings.measured_ms is None:
+        return 1.0
+    if parent is None or parent.result.device != device.name:
+        raise InputError(
+            f"--measured-ms is the timing of an earlier winner on {device.name}. Name its run with --supernet."
+        )
+    return settings.measured_ms / parent.result.latency_ms
 
 
 def stored_supernet(folder: Path) -> Supernet:

@@ -2,30 +2,23 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
-
-import numpy as np
-from pydantic import BaseModel
+from typing import Protocol, Self
 
 from hwnas.datasets import Sample
 from hwnas.nas.budgets import Budgets
 from hwnas.nas.candidates import Candidate
 from hwnas.nas.costs import SpaceCosts
 from hwnas.nas.exploration import explore
-from hwnas.nas.front import subnet_front
-from hwnas.nas.repair import pick
 from hwnas.nas.shortlist import shortlist
 from hwnas.nas.stored import Parent, store, stored_supernet
-from hwnas.nas.trials import split_for_search, successive_halving
+from hwnas.nas.trials import successive_halving
+from hwnas.nas.winner import Winner, conclude
 from hwnas.runs.history import add_to_front
-from hwnas.runs.hosts import agreed
 from hwnas.runs.run import Run
 from hwnas.training.recipe import new_detector
 from latency.graph.ir import Graph
-from latency.simulator import simulate
 from search_spaces.architecture import Architecture
 from search_spaces.spaces import corner
-from search_spaces.supernet.extract import extract
 from search_spaces.supernet.module import Supernet
 
 _CHOOSING_SHARE = 0.35
@@ -39,23 +32,12 @@ Stage = tuple[Graph, int]
 """A network like the one that a stage trains, and the stage's steps."""
 
 
-class Winner(BaseModel):
-    """`winner.json`. `unrepaired_latency_ms` is of the most probable network, before it was fitted to the budgets.
-
-    `predicted_latency_ms` is the winner's by the differentiable model.
-    """
-
-    architecture: Architecture
-    predicted_latency_ms: float | None = None
-    unrepaired_latency_ms: float | None = None
-
-
 class Strategy(Protocol):
     @property
     def stages(self) -> list[Stage]:
         """The training to come. The last stage is the fine-tuning."""
 
-    def choose(self, run: Run) -> tuple[Winner, Supernet]:
+    def choose(self, run: Run) -> tuple[Winner[Architecture], Supernet]:
         """The winner, and its weights so far."""
 
 
@@ -78,7 +60,7 @@ class Gradient:
         samples: Sequence[Sample],
         steps: int,
         parent: Parent | None,
-    ) -> "Gradient":
+    ) -> Self:
         trials = min(_MOST_TRIALS, int(_TRIAL_SHARE * steps) // _LEAST_TRIAL_STEPS)
         finalists = shortlist(candidates, budgets, samples, max(1, trials))
         trial_steps = int(_TRIAL_SHARE * steps) if len(finalists) > 1 else 0
@@ -92,7 +74,7 @@ class Gradient:
         largest = first.graph.select(corner(first.graph, -1))
         return [*trials, (largest, self.search_steps), (member.graph(), self.final_steps)]
 
-    def choose(self, run: Run) -> tuple[Winner, Supernet]:
+    def choose(self, run: Run) -> tuple[Winner[Architecture], Supernet]:
         candidates, members = zip(*self.finalists, strict=True)
         candidate = candidates[successive_halving(run, members, self.trial_steps, 1)[0] if self.trial_steps else 0]
         costs = SpaceCosts(candidate.graph, self.budgets)
@@ -105,16 +87,8 @@ class Gradient:
             add_to_front(run.folder, self.parent.front(run.device))
         else:
             store(run.folder, candidate, supernet)
-        held_out = split_for_search(run, run.settings.seed if seed is None else seed)[1]
-        add_to_front(run.folder, subnet_front(run, costs, supernet, probabilities, held_out))
-        network = np.array(agreed(pick(costs, probabilities).tolist()))
-        unrepaired = simulate(costs.graph(probabilities.argmax(1)), run.device, self.budgets.precision)
-        winner = Winner(
-            architecture=candidate.architecture(selection := costs.selection(network)),
-            predicted_latency_ms=costs.latency_ms(network),
-            unrepaired_latency_ms=unrepaired.latency_ms,
-        )
-        return winner, extract(supernet, selection)
+        split_seed = run.settings.seed if seed is None else seed
+        return conclude(run, costs, supernet, probabilities, split_seed, candidate.architecture)
 
 
 @dataclass(frozen=True)
@@ -137,6 +111,6 @@ class Halving:
         trials = [(entrant.graph(), self.trial_steps // len(self.entrants)) for entrant in self.entrants if self.rounds]
         return [*trials, (self.entrants[0].graph(), max(1, self.steps - self.trial_steps))]
 
-    def choose(self, run: Run) -> tuple[Winner, Supernet]:
+    def choose(self, run: Run) -> tuple[Winner[Architecture], Supernet]:
         index, network = successive_halving(run, self.entrants, self.trial_steps, self.rounds)
         return Winner(architecture=self.entrants[index]), network

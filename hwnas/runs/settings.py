@@ -63,19 +63,20 @@ class Settings(BaseModel):
         values = {key: str(value) if isinstance(value, Path) else value for key, value in arguments.items()}
         if values.get("input_size") is not None:
             values["input_size"] = parse_size(values["input_size"])
+        if isinstance(values.get("device"), Device):
+            raise InputError("A run records where its device came from. Give the device's name or its TOML file.")
         try:
             return cls.model_validate(values | {"command": command})
         except ValidationError as error:
             first = error.errors()[0]
             remedy = first["msg"].replace("Input should", "It should")
-            raise InputError(f"{first['loc'][0]} is {first['input']!r}. {remedy}.") from None
+            raise InputError(f"{first['loc'][0]} is {first['input']!r:.60}. {remedy}.") from None
 
     @property
     def traits(self) -> dict[str, Any]:
         """What these settings fix in a network's layout."""
-        return ({} if self.channels is None else {"channels": self.channels}) | (
-            {"nms": False} if self.nms_free else {}
-        )
+        traits = {"channels": self.channels, "nms": False if self.nms_free else None}
+        return {name: value for name, value in traits.items() if value is not None}
 
     def having(self, digests: dict[str, str], **values: Any) -> Self:
         return self.model_copy(update=values | {"digests": self.digests | digests})

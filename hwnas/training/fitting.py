@@ -14,8 +14,6 @@ from hwnas.training.steps import Learner, Trained, update
 from latency.graph.ir import Graph
 from search_spaces.supernet.module import Supernet
 
-__all__ = ["Trained", "fit", "loader_for"]
-
 _IMAGES_FOR_STATISTICS = 256
 
 

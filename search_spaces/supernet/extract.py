@@ -44,9 +44,8 @@ def _kept_taps(side: Dim, selection: Selection) -> np.ndarray:
     return np.arange(count) + (largest(side) - count) // 2
 
 
-def fold(network: Supernet, statistics: Statistics | None) -> Graph:
+def fold(network: Supernet, statistics: Statistics) -> Graph:
     """A plain network's graph with its weights, in ONNX's layout: one kernel and one bias for each convolution."""
-    assert statistics is not None, "moments that change with each batch cannot be folded"
     graph = with_own_weights(network.graph)
     tensors = dict(graph.tensors)
     for node in graph.nodes:

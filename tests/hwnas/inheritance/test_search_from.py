@@ -11,14 +11,16 @@ from hardware.load import load_device
 from hwnas.adapting.detector import read_raw_head
 from hwnas.datasets import synthetic_dataset
 from hwnas.inheritance.distillation import distil
-from hwnas.inheritance.pruning import Pruning, Winner
+from hwnas.inheritance.pruning import Pruning, described
 from hwnas.nas.job import prepare
 from hwnas.nas.trials import scores_of
+from hwnas.nas.winner import Winner
 from hwnas.runs import checkpoints
+from hwnas.runs.history import read_front
 from hwnas.runs.run import Run
 from hwnas.runs.settings import Settings
 from hwnas.training import command as training
-from hwnas.training.fitting import Trained
+from hwnas.training.steps import Trained
 from latency.graph.onnx_reader import read_onnx
 from latency.graph.onnx_writer import to_onnx
 from search_spaces.imported.classes import with_classes
@@ -57,6 +59,7 @@ def test_an_interrupted_search_cuts_the_model_to_its_budget_and_keeps_what_it_kn
     assert (result.original.map50, result.original.returned) == (pytest.approx(finished.map50, abs=1e-3), False)
     assert result.map50 > 0.7 * finished.map50
     assert json.loads((tmp_path / "architecture.json").read_text())["source"] == "model.onnx"
+    assert len({point.latency_ms for point in read_front(tmp_path)}) >= 3
 
     again = training.prepare(Settings.of("train", architecture=tmp_path / "architecture.json", device="stm32n6"))
     assert onnx_models.structure(again.graph) == onnx_models.structure(read_onnx(result.npu_model))
@@ -64,7 +67,8 @@ def test_an_interrupted_search_cuts_the_model_to_its_budget_and_keeps_what_it_kn
 
 def test_the_original_is_returned_if_it_fits_and_scores_higher(finished, tmp_path, monkeypatch):
     def forget_the_classes(pruning, run):
-        return Winner(choices={"a": 8}), Trained(Supernet(with_classes(pruning.network, [None] * 3)), {})
+        blank = Trained(Supernet(with_classes(pruning.network, [None] * 3)), {})
+        return Winner(architecture=described(run, {"a": 8})), blank
 
     monkeypatch.setattr(Pruning, "train", forget_the_classes)
     result = hwnas.search(from_model=finished.model, device="stm32n6", max_latency_ms=50, out=tmp_path)

@@ -57,6 +57,7 @@ def test_budgets_that_are_reachable_only_apart_are_refused(tmp_path):
         ({"max_latency_ms": float("nan")}, "finite"),
         ({"max_latency_ms": 5, "space": "nanoo"}, "Did you mean 'nano'"),
         ({"max_latency_ms": 5, "strategy": "best"}, "'random' or 'scaled'"),
+        ({"max_latency_ms": 5, "device": load_device("stm32n6")}, "name or its TOML file"),
         ({"max_latency_ms": 5, "input_size": 100}, "Use 96x96"),
         ({"max_latency_ms": 5, "measured_ms": 4}, "--supernet"),
         ({"max_latency_ms": 5, "supernet": "nowhere"}, "no trained supernet"),
