@@ -14,14 +14,20 @@ from search_spaces.supernet import operations
 _PROBE_SHAPE = (16, 24, 24, 64)
 _MACS_PER_VALUE = 250
 """Batch norm, activation and copies of one output value take about as long as this many MACs."""
-_COMPILE_PROBES = 35
-"""Compiling a stage's steps takes about as long as compiling the probe this many times."""
+_STEP_OVERHEAD = 2.2
+"""A whole step, with narrow layers, loss, update and loading, is this much slower for its work than the probe."""
+
+# In units of the time that the probe takes to compile.
+_COMPILING_A_STAGE, _COMPILING_A_LAYER, _FINISHING = 90, 1.8, 200
 
 
 def seconds_to_train(stages: list[tuple[Graph, int]]) -> float:
-    """For stages given as a graph without choices and the number of images that pass through it."""
+    """With a cold cache, for stages given as a graph without choices and the number of images that pass through it."""
     compile_s, seconds_per_work = _probe()
-    return sum(_COMPILE_PROBES * compile_s + images * _work(graph) * seconds_per_work for graph, images in stages)
+    layers = sum(node.op == "Conv" for graph, _ in stages for node in graph.nodes)
+    compiling = _COMPILING_A_STAGE * len(stages) + _COMPILING_A_LAYER * layers + _FINISHING
+    work = sum(images * _work(graph) for graph, images in stages)
+    return compiling * compile_s + _STEP_OVERHEAD * work * seconds_per_work
 
 
 def _work(graph: Graph) -> int:
