@@ -51,11 +51,9 @@ def sample(
         raise InputError(f"count is {count} and seed {seed}. Use a count from 1 to {MAX_COUNT}, and a seed from 0.")
     device, csv, rng = load_device(device), Path(out) / "samples.csv", np.random.default_rng(seed)
     earlier = _replaceable_graphs(csv)
-    graphs = graphs_of(space or DEFAULT_SPACE, device, input_size, classes)
-    # The layouts take turns along the range, so that few draws still cover it.
-    levels = (np.arange(count) + rng.random(count)) / count
-    shares = [(graph, levels[turn :: len(graphs)]) for turn, graph in enumerate(graphs[:count])]
-    draws = [draw for graph, own in shares for draw in spread(graph, device, own, rng)]
+    # Each layout compiles a cost model, so no more are taken than could have a turn.
+    graphs = graphs_of(space or DEFAULT_SPACE, device, input_size, classes)[:count]
+    draws = spread(graphs, device, count, rng)
     networks, latencies, memories = zip(*sorted(draws, key=lambda draw: draw.latency_ms), strict=True)
 
     csv.parent.mkdir(parents=True, exist_ok=True)

@@ -9,6 +9,7 @@ import numpy as np
 from hardware.errors import InputError
 from hardware.schema import Device
 from latency.differentiable import cost_model
+from latency.differentiable.batching import jit_briefly
 from latency.graph.choices import Choice
 from latency.graph.ir import Graph
 from latency.placement import runs_on_npu
@@ -17,6 +18,8 @@ _LEAST_CANDIDATES = 4096
 _CANDIDATES_PER_DRAW = 8
 _GREATEST_TILT = 9.0
 _TILT_SCATTER = 2.0
+_DETOUR = 0.1
+"""How far a draw may miss its target so that its graph has a turn, in steps between targets."""
 
 
 class Draw(NamedTuple):
@@ -25,30 +28,58 @@ class Draw(NamedTuple):
     peak_memory_kib: float
 
 
-def spread(graph: Graph, device: Device, levels: np.ndarray, rng: np.random.Generator) -> Iterator[Draw]:
-    """A different network that `device` runs for each of `levels`, from 0 to 1 along the log of latency."""
-    model = cost_model(graph, device)
-    indices = tilted_indices(graph.choices, max(_LEAST_CANDIDATES, _CANDIDATES_PER_DRAW * len(levels)), rng)
-    # It runs once, for far less time than optimising it would take.
-    predict = jax.jit(jax.vmap(model.discrete), compiler_options={"xla_backend_optimization_level": 0})
-    costs = np.column_stack(predict(indices))
-    # Networks that differ only in the choices of absent layers are one network.
-    costs, kept = np.unique(costs, axis=0, return_index=True)
-    position = np.log(costs[:, 0])
-    unused = np.ones(len(kept), bool)
-    for target in position[0] + np.ptp(position) * levels:
-        for index in np.argsort(np.abs(position - target)):
-            if unused[index]:
-                unused[index] = False
-                network = graph.select(model.selection(indices[kept[index]]))
-                if runs_on_npu(network, device):
-                    yield Draw(network, *map(float, costs[index, :2]))
-                    break
+class _Candidate(NamedTuple):
+    source: int
+    indices: np.ndarray
+    latency_ms: float
+    peak_memory_kib: float
+
+
+def spread(graphs: Sequence[Graph], device: Device, count: int, rng: np.random.Generator) -> Iterator[Draw]:
+    """Different networks that `device` runs, one in each of `count` equal steps of the log of latency.
+
+    The steps span all of `graphs`, which take turns wherever their own ranges allow.
+    """
+    each = max(_LEAST_CANDIDATES, _CANDIDATES_PER_DRAW * count // len(graphs))
+    pool = [_Candidate(n, *found) for n, graph in enumerate(graphs) for found in _candidates(graph, device, each, rng)]
+    sources, logs = np.array([c.source for c in pool]), np.log([c.latency_ms for c in pool])
+    steps = count * (logs - logs.min()) / (np.ptp(logs) or 1)
+    turns = np.zeros(len(graphs))
+    for target in np.arange(count) + rng.random(count):
+        misses = np.abs(steps - target) + _DETOUR * turns[sources] / max(turns.max(), 1)
+        for index in _least_first(misses):
+            candidate, steps[index] = pool[index], np.inf
+            graph = graphs[candidate.source]
+            network = graph.select(
+                {c.name: c.options[i] for c, i in zip(graph.choices, candidate.indices, strict=True)}
+            )
+            if runs_on_npu(network, device):
+                turns[candidate.source] += 1
+                yield Draw(network, candidate.latency_ms, candidate.peak_memory_kib)
+                break
         else:
             raise InputError(f"The space has too few different networks that {device.name} runs. Lower --count.")
 
 
-def tilted_indices(choices: Sequence[Choice], count: int, rng: np.random.Generator) -> np.ndarray:
+def _candidates(
+    graph: Graph, device: Device, count: int, rng: np.random.Generator
+) -> list[tuple[np.ndarray, float, float]]:
+    """The options, latency and peak memory of up to `count` different networks."""
+    indices = _tilted_indices(graph.choices, count, rng)
+    costs = np.column_stack(jit_briefly(jax.vmap(cost_model(graph, device).discrete))(indices))
+    # Networks that differ only in the choices of absent layers are one network.
+    costs, kept = np.unique(costs, axis=0, return_index=True)
+    return list(zip(indices[kept], costs[:, 0].tolist(), costs[:, 1].tolist(), strict=True))
+
+
+def _least_first(values: np.ndarray) -> Iterator[int]:
+    """The positions of the finite `values`, which it overwrites. The first mostly serves, so none is sorted."""
+    while np.isfinite(values[index := int(values.argmin())]):
+        values[index] = np.inf
+        yield index
+
+
+def _tilted_indices(choices: Sequence[Choice], count: int, rng: np.random.Generator) -> np.ndarray:
     """(count, choices) options, each network with its own leaning to early (cheap) or late (costly) ones.
 
     Widths, depths, kernels and activations lean somewhat apart, so that timings can tell their effects apart.

@@ -1,4 +1,4 @@
-"""Run a large `vmap` as a loop over small ones."""
+"""Run batches of networks cheaply."""
 
 from collections.abc import Callable
 
@@ -9,6 +9,11 @@ import jax.numpy as jnp
 # and the page faults then take twice as long as the arithmetic.
 _CPU_CHUNK = 128
 _ACCELERATOR_CHUNK = 16384
+
+
+def jit_briefly(function: Callable) -> Callable:
+    """`jax.jit` for a program that runs for less time than optimising it would take."""
+    return jax.jit(function, compiler_options={"xla_backend_optimization_level": 0})
 
 
 def chunked(function: Callable[[jax.Array], jax.Array]) -> Callable[[jax.Array], jax.Array]:

@@ -51,7 +51,7 @@ def test_samples_cover_the_range_evenly(samples):
     corners = [simulate(graph.select(corner(graph, end)), DEVICE).latency_ms for graph in graphs for end in (0, -1)]
     least, most = min(corners), max(corners)
     gaps = np.diff(np.log([least, *samples.predicted_ms, most])) / np.log(most / least)
-    assert gaps.max() < 3 / 8
+    assert gaps.max() < 2.2 / 8
 
 
 def test_a_table_holds_each_layer_once_and_adds_up_to_the_simulator(table, samples):
