@@ -5,6 +5,8 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from hardware.errors import InputError, suggest
 from latency.graph.activations import ACTIVATIONS
 from latency.graph.choices import Channels, Choice, Dim, Option, Segment, When, apply, as_channels, possible_values
@@ -34,7 +36,8 @@ class GraphBuilder:
 
     def choice(self, name: str, options: Iterable[Option]) -> Choice:
         """A new decision. Use the result in several layers to couple them."""
-        name, options = self._prefix + name, tuple(options)
+        name = self._prefix + name
+        options = tuple(option.item() if isinstance(option, np.generic) else option for option in options)
         if name in self._choices:
             raise InputError(f"There is already a choice named {name!r}. Reuse it, or give this one another name.")
         if not options or len(set(options)) < len(options):
@@ -69,6 +72,7 @@ class GraphBuilder:
 
     def input(self, channels: int, height: int, width: int, name: str = "images") -> Tensor:
         _require_positive(name, channels=channels, height=height, width=width)
+        name = self._free_name(name)
         self._inputs.append(name)
         self._tensors[name] = Tensor(name, (1, channels, height, width))
         return self._tensors[name]

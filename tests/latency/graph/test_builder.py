@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 from hardware.errors import InputError
@@ -28,6 +29,18 @@ def test_absent_layers_leave_concatenations_and_are_bypassed():
     assert [(node.name, node.inputs[0]) for node in shallow.nodes] == [("first", "images"), ("last", "first")]
     assert shallow.outputs == ("first", "last")
     assert (deep.shape("concat"), deep.nodes[-1].inputs[0]) == ((1, 16, 8, 8), "extra")
+
+
+def test_a_second_input_gets_a_name_of_its_own():
+    g = GraphBuilder()
+    graph = g.build(g.concat([g.input(3, 8, 8), g.input(1, 8, 8)])).select({})
+    assert [graph.shape(name)[1] for name in graph.inputs] == [3, 1]
+
+
+def test_options_may_come_from_an_array():
+    g = GraphBuilder()
+    y = g.conv(g.input(3, 8, 8), g.choice("width", np.arange(8, 25, 8)))
+    assert g.build(y).select({"width": 24}).shape(y.name) == (1, 24, 8, 8)
 
 
 def test_reading_a_tensor_that_may_be_absent_is_refused():
