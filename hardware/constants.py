@@ -32,7 +32,7 @@ def _share(meaning: str, default: float, machines: tuple[str, ...] = MACHINES) -
 
 
 def _stored(meaning: str) -> Definition:
-    return Definition(meaning, 0, ("array", "engine"), fittable=False)
+    return Definition(meaning, 0, ARRAY + ENGINE, fittable=False)
 
 
 ARRAY, STREAM, ENGINE = (("array",), ("stream",), ("engine",))
@@ -44,7 +44,7 @@ DEFINITIONS = {
     "mac_efficiency": Definition("Share of the peak that a full matrix unit sustains.", 1, minimum=1e-6, maximum=1),
     "input_block": _count("Input channels that the matrix unit takes at once.", 1),
     "output_block": _count("Output channels that the matrix unit makes at once.", 1),
-    "pixel_block": _count("Output pixels that the matrix unit makes at once.", 1),
+    "pixel_block": _count("Output pixels that the matrix unit makes at once.", 1, ARRAY + ENGINE),
     "image_block": _count("Input block of a layer that reads an image, of four channels or fewer.", 4, ARRAY),
     "sum_block": _count("Products of one output, over all taps and input channels, that it takes at once.", 1, ARRAY),
     "patch_side": _count("Side of the square of output pixels that it works on.", 1, ARRAY),

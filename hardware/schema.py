@@ -121,7 +121,7 @@ class Device(Section):
     Attributes:
         machine: `array` is a tiled MAC array with DMA, `stream` runs epochs of chained units, and `engine` is a
             convolution engine beside vector cores.
-        cores: cores that work on one model, out of `chip_cores`.
+        cores: cores of an `array` that work on one model, out of `chip_cores`.
         channel_alignment: searched widths are multiples of this.
         precisions: the MAC rate of each precision, relative to `macs_per_cycle`.
         spills: a tensor that does not fit on chip leaves it `whole`, or only the `part` that does not fit.
@@ -167,6 +167,8 @@ class Device(Section):
             raise ValueError(f"default_precision {self.default_precision!r} is not under [precisions]. Add it there")
         if self.chip_cores and self.chip_cores < self.cores:
             raise ValueError(f"cores is {self.cores}, but chip_cores is only {self.chip_cores}. Change one of them")
+        if self.cores > 1 and self.machine != "array":
+            raise ValueError("only an array shares a layer among cores. Remove cores, and give the rates of them all")
         known = {name: d for name, d in DEFINITIONS.items() if self.machine in d.machines}
         for name, constant in self.constants.items():
             if name not in known:

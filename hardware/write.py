@@ -13,7 +13,7 @@ def device_toml(device: Device, template: str = "") -> str:
     `template` is the file that `device` was fitted from. Only its name, free constants and calibration are replaced,
     so its comments and layout survive.
     """
-    data = device.model_dump(mode="json", exclude_defaults=True, by_alias=True)
+    data = device.model_dump(mode="json", exclude_defaults=True)
     document: Any = tomlkit.parse(
         template or tomlkit.dumps({"format_version": FORMAT_VERSION} | data | {"constants": {}})
     )

@@ -52,6 +52,7 @@ def test_a_shipped_device_survives_being_written(name, tmp_path):
         ("[fusion]", '[toolchain]\nname = "atc"\ntarget = "$(id)"\n[fusion]', "toolchain.target: use only letters"),
         ("[fusion]", '[toolchain]\nname = "stedgeai"\ntarget = "n7"\n[fusion]', "stedgeai needs pools"),
         ("[fusion]", "[quantization]\nper_chanel = true\n[fusion]", "Did you mean 'per_channel'"),
+        ('machine = "array"', 'machine = "engine"\ncores = 2', "only an array shares"),
         ("[constants]", "[constants", "not valid TOML"),
     ],
 )
