@@ -1,5 +1,6 @@
 """Small ONNX models written as text, for the tests of the reader, the rules and `profile`."""
 
+import contextlib
 import zlib
 
 import numpy as np
@@ -7,6 +8,7 @@ import onnx
 import onnxruntime
 from onnx import numpy_helper
 
+from hardware.errors import InputError
 from latency.graph.onnx_reader import read_onnx
 
 
@@ -30,6 +32,20 @@ def save(proto, folder, name="model.onnx"):
 
 def read(proto, folder, **options):
     return read_onnx(save(proto, folder), **options)
+
+
+def survivors(proto, folder, reader, trials):
+    """How many copies, each with one byte damaged, `reader` finds true. Only our own error may come of the others."""
+    path, rng, count = folder / "damaged.onnx", np.random.default_rng(0), 0
+    onnx.save(proto, path, save_as_external_data=True, location="m.data", size_threshold=100)
+    original = path.read_bytes()
+    for _ in range(trials):
+        damaged = bytearray(original)
+        damaged[rng.integers(len(damaged))] = rng.integers(256)
+        path.write_bytes(damaged)
+        with contextlib.suppress(InputError):
+            count += bool(reader(path))
+    return count
 
 
 def structure(graph):

@@ -2,7 +2,6 @@
 
 import contextlib
 
-import numpy as np
 import onnx
 import pytest
 
@@ -11,7 +10,7 @@ from hwnas.adapting.detector import read_detector
 from hwnas.inference.detector import Detector
 from latency.graph.onnx_reader import read_onnx
 from latency.graph.reading import file, side_files
-from tests.onnx_models import save
+from tests.onnx_models import save, survivors
 from tests.small_detectors import yolo
 
 READERS = pytest.mark.parametrize("reader", [read_onnx, read_detector, Detector])
@@ -77,12 +76,4 @@ def test_side_files_count_towards_the_limit(tmp_path, monkeypatch):
 
 
 def test_a_damaged_file_gives_a_detector_or_our_own_error(tmp_path):
-    onnx.save(yolo("nms"), tmp_path / "m.onnx", save_as_external_data=True, location="m.data", size_threshold=100)
-    original, rng, detectors = (tmp_path / "m.onnx").read_bytes(), np.random.default_rng(0), 0
-    for _ in range(150):
-        damaged = bytearray(original)
-        damaged[rng.integers(len(damaged))] = rng.integers(256)
-        (tmp_path / "m.onnx").write_bytes(damaged)
-        with contextlib.suppress(InputError):
-            detectors += read_detector(tmp_path / "m.onnx").paired
-    assert 0 < detectors < 150
+    assert 0 < survivors(yolo("nms"), tmp_path, lambda path: read_detector(path).paired, 150) < 150

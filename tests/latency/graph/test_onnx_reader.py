@@ -1,15 +1,13 @@
 """Files that are broken, hostile or beyond what shapes can tell."""
 
-import contextlib
 
-import numpy as np
 import onnx
 import pytest
 
 from hardware.errors import InputError
 from latency.graph.onnx_reader import read_onnx, read_with_notes
 from latency.graph.reading.file import MAX_NODES
-from tests.onnx_models import detector, model, read, save
+from tests.onnx_models import detector, model, read, save, survivors
 
 
 @pytest.mark.parametrize(
@@ -143,13 +141,4 @@ def test_nodes_get_distinct_names_and_outputs_keep_theirs(tmp_path):
 
 
 def test_a_damaged_file_gives_a_graph_or_our_own_error(tmp_path):
-    proto = detector()
-    onnx.save(proto, tmp_path / "m.onnx", save_as_external_data=True, location="m.data", size_threshold=100)
-    original, rng, graphs = (tmp_path / "m.onnx").read_bytes(), np.random.default_rng(0), 0
-    for _ in range(300):
-        damaged = bytearray(original)
-        damaged[rng.integers(len(damaged))] = rng.integers(256)
-        (tmp_path / "m.onnx").write_bytes(damaged)
-        with contextlib.suppress(InputError):
-            graphs += bool(read_onnx(tmp_path / "m.onnx").nodes)
-    assert 0 < graphs < 300
+    assert 0 < survivors(detector(), tmp_path, lambda path: read_onnx(path).nodes, 300) < 300
