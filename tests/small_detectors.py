@@ -17,7 +17,7 @@ def filters(name, *shape):
     return rng.normal(0, 1.5 / np.sqrt(np.prod(shape[1:])) if len(shape) > 1 else 0.5, shape).astype("float32")
 
 
-def body(classes=3, box_values=64, image="images"):
+def body(classes=3, box_values=64, image="images", channels=3):
     """The text and the weights up to `box8`, `class8`, `box16` and `class16`: batch norm, a C2f block and an SPP."""
     weights = {"gamma": 1 + filters("gamma", 12) ** 2, "beta": filters("beta", 12), "roi": np.zeros(0, "float32")}
     weights |= {"twice": np.array([1, 1, 2, 2], "float32"), "halves": np.array([10, 10])}
@@ -34,7 +34,8 @@ def body(classes=3, box_values=64, image="images"):
 
     pools = " ".join(f"pool{k} = MaxPool<kernel_shape={[k] * 2}, pads={[k // 2] * 4}>(down)" for k in (13, 9, 5))
     text = f"""
-        {conv("raw", image, 3, 12, 5, 4)} stem_sum = BatchNormalization(raw, gamma, beta, beta, gamma) {silu("stem")}
+        {conv("raw", image, channels, 12, 5, 4)}
+        stem_sum = BatchNormalization(raw, gamma, beta, beta, gamma) {silu("stem")}
         {layer("wide", "stem", 12, 20, 3, 2)} left, right = Split<axis=1>(wide, halves)
         {layer("inner", "right", 10, 10, 3)} added = Add(right, inner) joined = Concat<axis=1>(left, right, added)
         {layer("p8", "joined", 30, 20)} {layer("down", "p8", 20, 20, 3, 2)} {pools}
@@ -88,9 +89,10 @@ ENDINGS = {
 }
 
 
-def yolo(ending="decoded", classes=3, bins=16, inputs="float[1, 3, 64, 64] images", entry="", opset=17, names=True):
+def yolo(ending="decoded", classes=3, bins=16, inputs="", entry="", opset=17, names=True, channels=3):
     """`entry` makes `pixels` of the file's input, if that is not what the stem reads."""
-    text, weights = body(classes, 4 * bins, "pixels" if entry else "images")
+    text, weights = body(classes, 4 * bins, "pixels" if entry else "images", channels)
+    inputs = inputs or f"float[1, {channels}, 64, 64] images"
     tail, constants = decoding(classes, bins) if ending != "raw" else ("", {})
     last, outputs = ENDINGS[ending]
     proto = model(f"{entry} {text} {tail} {last}", inputs, outputs, opset, **weights, **constants)

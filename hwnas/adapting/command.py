@@ -77,11 +77,9 @@ class Adapting:
         stored = out / "result.json"
         with claimed(out, self.settings):
             if not (finished := stored.exists()):
-                plan, recorder = self.plan, Recorder(out, on_progress)
-                order = Order(
-                    out, self.settings, self.budgets, plan.classes, self.dataset, plan.detector.paired, recorder
-                )
-                write_record(stored, carry_through(plan, order))
+                recorder = Recorder(out, on_progress)
+                order = Order(out, self.settings, self.budgets, self.plan.classes, self.dataset, recorder)
+                write_record(stored, carry_through(self.plan, order))
             result = read_record(stored, Adaptation).model_copy(update={"folder": out})
             if not (finished and (out / "report.html").exists()):
                 write_report(result, self.budgets.device, self.dataset)

@@ -12,7 +12,7 @@ from hwnas.adapting.source import Source, load_source
 from hwnas.adapting.tail import tail_of
 from hwnas.inference.detector import class_names
 from latency.graph.ir import Graph
-from latency.graph.marks import ONE_TO_ONE
+from latency.graph.marks import ONE_TO_ONE, is_paired
 from latency.graph.onnx_reader import blaming, canonical_form, from_onnx
 from latency.graph.onnx_runner import runnable
 from latency.graph.size import SizeLike, parse_size
@@ -50,7 +50,7 @@ def read_detector(path: str | Path, input_size: SizeLike | None = None) -> CutDe
         body = canonical_form(cut_at_head(source.graph))
         _check_body(body)
         tail = tail_of(source, body)
-        ordered = paired(body, tail, source.graph)
+        ordered = paired(body, tail, source.graph) if is_paired(body.metadata) else None
     names = class_names(source.graph.metadata.get("names", ""))
     if ordered and len(names) != ordered.shape(ordered.outputs[1])[1]:
         names = ()

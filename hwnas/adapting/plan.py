@@ -18,6 +18,7 @@ from hwnas.datasets import Dataset
 from hwnas.deploy.export import BOX_BINS_KEY
 from hwnas.deploy.splicing import Host
 from hwnas.detection.decoding import OUTPUT
+from hwnas.quantization.images import PICTURE_CHANNELS, require_picture_input
 from hwnas.runs.settings import Settings
 from latency.graph.ir import Graph
 from latency.graph.marks import UNPAIRED
@@ -110,12 +111,10 @@ def _classes(detector: CutDetector, settings: Settings, dataset: Dataset | None)
 
 def _about_pixels(detector: CutDetector, settings: Settings) -> list[str]:
     """Calibration, distillation and the bundle take images as RGB from 0 to 1, and a file seldom says if it does."""
-    if settings.data and not detector.takes_floats:
-        raise InputError(
-            f"{settings.model} takes bytes, and --data gives images as floats from 0 to 1. Export it with such an "
-            "input, or leave --data out."
-        )
-    if detector.paired and detector.takes_floats:
+    body = detector.body
+    if settings.data:
+        require_picture_input(str(settings.model), detector.source.inputs, body)
+    if detector.paired and detector.takes_floats and body.shape(body.inputs[0])[1] in PICTURE_CHANNELS:
         return []
     return ["calibration, distillation and deploy/ assume RGB from 0 to 1; check that this model was trained so"]
 

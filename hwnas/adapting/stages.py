@@ -1,8 +1,5 @@
 """Distil, rewrite and deliver a detector, and judge the files beside the original."""
 
-import tempfile
-from pathlib import Path
-
 import onnx
 
 from hwnas.adapting.comparison import TOLERANCE, largest_differences, output_error, probe_images
@@ -10,13 +7,14 @@ from hwnas.adapting.optimising import optimised
 from hwnas.adapting.plan import Plan
 from hwnas.adapting.record import Adaptation
 from hwnas.deploy.delivery import deliver_graph
-from hwnas.deploy.export import write_models
+from hwnas.deploy.export import for_compiler
 from hwnas.deploy.order import Order
+from hwnas.deploy.scoring import as_detector
 from hwnas.deploy.verdict import NOTABLE_LOSS
-from hwnas.inference import Evaluation, evaluate
+from hwnas.inference.detector import Detector
+from hwnas.inference.evaluation import Evaluation, evaluate_on
 from hwnas.profiling import profile
 from hwnas.runs.result import Original
-from hwnas.runs.run import Run
 from latency.graph.ir import Graph
 
 
@@ -28,12 +26,7 @@ def carry_through(plan: Plan, order: Order) -> Adaptation:
 
     size = result.input_size if detector.source.open_size else None
     before = profile(str(order.settings.model), device, precision=precision, input_size=size)
-    scores_before = _scores(plan.body, order)
-    # A tail of the user's own may give boxes in a form that cannot be scored, but the head before it can be.
-    if plan.host is not None and (scores := _scores(network, order)):
-        measured = {key: getattr(scores, key) for key in ("map50", "map50_95", "per_class")}
-        warnings = [text for text in result.warnings if not text.startswith("the mAP was not measured")]
-        result = result.model_copy(update=measured | {"warnings": warnings})
+    scores_before = None if result.map50 is None else _scores_before(plan, order)
     raw, whole = onnx.load(result.npu_model), onnx.load(result.model) if plan.keeps_outputs else None
     images = probe_images(detector, order.dataset)
     error = output_error(detector, retrained, raw, whole, images)
@@ -65,14 +58,13 @@ def carry_through(plan: Plan, order: Order) -> Adaptation:
 def _distilled(order: Order, original: Graph, student: Graph) -> Graph:
     from hwnas.inheritance.distillation import distil  # It imports JAX, which only training needs.
 
-    assert order.dataset is not None
-    run = Run(order.folder, order.settings, order.dataset, order.device, order.on_progress)
+    run = order.as_run()
     return distil(run, original, student, run.steps)
 
 
-def _scores(network: Graph, order: Order) -> Evaluation | None:
-    """Of a head that we can decode, if there is a dataset."""
-    if order.dataset is None or not order.paired:
-        return None
-    with tempfile.TemporaryDirectory() as folder:
-        return evaluate(write_models(network, order.device, order.classes, Path(folder))[1], order.dataset)
+def _scores_before(plan: Plan, order: Order) -> Evaluation:
+    """Of the original, decoded as the adapted network was."""
+    assert order.dataset is not None
+    if plan.host is None or plan.detector.paired:
+        return evaluate_on(as_detector(plan.body, order.device, order.classes), order.dataset)
+    return evaluate_on(Detector(plan.host(for_compiler(plan.body, order.device))), order.dataset)

@@ -3,10 +3,8 @@
 from dataclasses import replace
 
 import onnx
-import onnx.version_converter
 from onnx import TensorProto, helper, numpy_helper
 
-from hardware.errors import InputError
 from hwnas.adapting.runtime import excerpt
 from hwnas.adapting.source import Source
 from hwnas.deploy.splicing import at_opset
@@ -47,11 +45,7 @@ def suppresses(tail: onnx.ModelProto) -> bool:
 def with_tail(raw: onnx.ModelProto, tail: onnx.ModelProto, source: Source) -> onnx.ModelProto:
     """The model that ends at the raw head, between the inputs and the outputs that the user's file has."""
     opset = max(opsets(raw)[""], opsets(tail)[""])
-    try:
-        whole, tail = (at_opset(part, opset, tail.ir_version) for part in (raw, tail))
-    except (RuntimeError, onnx.version_converter.ConvertError, onnx.shape_inference.InferenceError) as error:
-        reason = str(error).splitlines()[0][-200:]
-        raise InputError(f"The model does not convert to opset {opset} ({reason}). Export it at that opset.") from None
+    whole, tail = (at_opset(part, opset, tail.ir_version) for part in (raw, tail))
     graph = whole.graph
     rename_locals(tail.graph, "tail/", keep=[value.name for value in tail.graph.output])
     for node in tail.graph.node:

@@ -5,18 +5,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from onnx import TensorProto
-
 from hardware.errors import InputError
 from hardware.load import DeviceLike, load_device
 from hardware.schema import Device
 from hwnas.datasets import Dataset
 from hwnas.deploy.delivery import deliver_graph
-from hwnas.deploy.export import BOX_BINS_KEY
 from hwnas.deploy.order import Order
 from hwnas.deploy.splicing import host_of
 from hwnas.nas.budgets import Budgets
-from hwnas.quantization.images import FOLDER
+from hwnas.quantization.images import FOLDER, require_picture_input
 from hwnas.reports.run import write_report
 from hwnas.runs.files import write_record
 from hwnas.runs.finished import dataset_of, device_of, finished_run
@@ -74,10 +71,8 @@ def export(
     network = read_onnx(source.npu_model)
     with blaming(source.model):
         host = host_of(whole := load_model(source.model), network)
-    if data is not None and whole.graph.input[0].type.tensor_type.elem_type != TensorProto.FLOAT:
-        raise InputError(
-            f"{source.model} takes bytes, and --data gives images as floats from 0 to 1. Leave --data out."
-        )
+    if data is not None:
+        require_picture_input(source.model, whole.graph.input, network)
     if (dataset := dataset_of(source, data)) is not None:
         settings = settings.having({"data": dataset.fingerprint})
     if qat and dataset is None:
@@ -85,8 +80,7 @@ def export(
 
     with claimed(out, settings):
         _copy_keepsakes(source.folder, out)
-        paired, tell = BOX_BINS_KEY in network.metadata, on_progress or (lambda _: None)
-        order = Order(out, settings, budgets, source.classes, dataset, paired, tell)
+        order = Order(out, settings, budgets, source.classes, dataset, on_progress or (lambda _: None))
         if chip.name == source.device:
             order = replace(order, pools_kib=(source.settings.max_memory_kib, source.settings.max_weights_kib))
         result = _with_history(deliver_graph(order, network, host=host), source, dataset)
@@ -123,6 +117,8 @@ def _with_history(result: Result, source: Result, dataset: Dataset | None) -> Re
     if dataset is None and source.map50 is not None:
         known = {key: getattr(source, key) for key in ("map50", "map50_95", "per_class", "synthetic")}
         warnings.append("the dataset has moved or changed, so nothing was scored again; give --data for that")
+    if result.verified and not source.verified:
+        warnings.append(f"the run itself was not verified: {source.failures[0]}")
     if result.device == source.device:
         known["original"] = source.original
         for key, cost in zip(_LIMITS, (result.latency_ms, result.peak_memory_kib, result.weights_kib), strict=True):

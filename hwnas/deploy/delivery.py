@@ -4,18 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import TYPE_CHECKING
 
+import onnx
 from pydantic import BaseModel
 
 from hardware.errors import InputError
 from hwnas.deploy.bundles import write_bundle
-from hwnas.deploy.export import described, for_compiler, with_own_decoding
+from hwnas.deploy.export import described, for_compiler, own_host
 from hwnas.deploy.order import Order
-from hwnas.deploy.splicing import Host, host_of
+from hwnas.deploy.scoring import run_detector
+from hwnas.deploy.splicing import Host
 from hwnas.deploy.verdict import deployment_faults, quantization_faults
-from hwnas.inference import Evaluation, evaluate
+from hwnas.inference.evaluation import Evaluation, evaluate_on
 from hwnas.nas.budgets import Budgets
 from hwnas.profiling.profiler import profile_of
 from hwnas.quantization.images import store_images, stored_images
@@ -68,7 +69,7 @@ def deliver_graph(
     _, _, height, width = network.shape(network.inputs[0])
     if dataset is not None:
         store_images(folder, dataset, (height, width))
-    outcome = quantize(order, described(network, device, order.classes, paired=order.paired), stored_images(folder))
+    outcome = quantize(order, described(network, device, order.classes), stored_images(folder))
     of_bundle = _write_files(order, outcome, host)
 
     budgets = replace(order.budgets, precision=spell(outcome.precisions))
@@ -76,7 +77,7 @@ def deliver_graph(
     plan = simulate(graph, device, budgets.precision)
     report = profile_of(str(folder / NPU_MODEL), graph, plan)
     by_table = None if budgets.table is None else table_latency(graph, device, budgets.table, budgets.precision)
-    scores, unscored = _scores(order, folder / MODEL)
+    scores, unscored = _scores(order)
     quantized = _quantized(order, outcome)
 
     deployment, quantization = deployment_faults(report, order.settings), quantization_faults(quantized, scores)
@@ -116,7 +117,7 @@ def _write_files(order: Order, outcome: Outcome, host: Host | None) -> list[str]
     """Returns the bundle's warnings."""
     folder, device = order.folder, order.device
     network = replace(outcome.network, metadata={**outcome.network.metadata, METADATA_KEY: spell(outcome.precisions)})
-    raw, host = for_compiler(network, device), host or host_of(with_own_decoding(network, device), network)
+    raw, host = for_compiler(network, device), host or own_host(network, device)
     write_atomically(folder / NPU_MODEL, raw.SerializeToString())
     write_atomically(folder / MODEL, host(raw).SerializeToString())
     if outcome.model is None:
@@ -137,12 +138,12 @@ def _write_files(order: Order, outcome: Outcome, host: Host | None) -> list[str]
     )
 
 
-def _scores(order: Order, model: Path) -> tuple[Evaluation | None, list[str]]:
+def _scores(order: Order, qdq: onnx.ModelProto | None = None) -> tuple[Evaluation | None, list[str]]:
     """A user's detector may have other outputs or classes than those that can be scored. Then the list says why."""
     if order.dataset is None:
         return None, []
     try:
-        return evaluate(model, order.dataset), []
+        return evaluate_on(run_detector(order.folder, order.settings, order.device, qdq), order.dataset), []
     except InputError as error:
         if order.settings.command != "adapt":
             raise
@@ -152,7 +153,7 @@ def _scores(order: Order, model: Path) -> tuple[Evaluation | None, list[str]]:
 def _quantized(order: Order, outcome: Outcome) -> Quantized | None:
     if outcome.model is None:
         return None
-    scores, _ = _scores(order, order.folder / QUANTIZED_MODEL)
+    scores, _ = _scores(order, outcome.model)
     return Quantized(
         map50=scores.map50 if scores else None,
         map50_95=scores.map50_95 if scores else None,

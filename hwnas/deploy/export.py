@@ -7,11 +7,12 @@ from pathlib import Path
 import onnx
 
 from hardware.schema import Device
+from hwnas.deploy.splicing import Host, host_of
 from hwnas.detection.decoding import with_decoding
 from hwnas.detection.head import describe_head
 from hwnas.runs.files import write_atomically
-from hwnas.runs.result import MODEL, NPU_MODEL
 from latency.graph.ir import Graph
+from latency.graph.marks import is_paired
 from latency.graph.onnx_writer import to_onnx
 from latency.precision import METADATA_KEY
 
@@ -29,13 +30,13 @@ def write_onnx(graph: Graph, device: Device, path: Path) -> None:
     write_atomically(path, for_compiler(graph, device).SerializeToString())
 
 
-def described(network: Graph, device: Device, classes: Sequence[str], *, paired: bool = True) -> Graph:
+def described(network: Graph, device: Device, classes: Sequence[str]) -> Graph:
     """`network` with the metadata of its files. Keys without a prefix are those that YOLO clients look for."""
     _, channels, height, width = network.shape(network.inputs[0])
     metadata = {"batch": "1", "channels": str(channels), "imgsz": str([height, width]), "hwnas.device": device.name}
     if classes:
         metadata["names"] = repr(dict(enumerate(classes)))
-    if paired:
+    if is_paired(network.metadata):
         head = describe_head(network)
         metadata |= {
             "task": "detect",
@@ -51,9 +52,6 @@ def with_own_decoding(network: Graph, device: Device) -> onnx.ModelProto:
     return for_compiler(replace(with_decoding(network), metadata={**network.metadata, "channels": "3"}), device)
 
 
-def write_models(network: Graph, device: Device, classes: Sequence[str], folder: Path) -> tuple[Path, Path]:
-    """Write `model.npu.onnx`, which ends at the raw head, and `model.onnx`, which also decodes boxes."""
-    network = described(network, device, classes)
-    write_onnx(network, device, folder / NPU_MODEL)
-    write_atomically(folder / MODEL, with_own_decoding(network, device).SerializeToString())
-    return folder / NPU_MODEL, folder / MODEL
+def own_host(network: Graph, device: Device) -> Host:
+    """Puts any form of a `described` network before our decoding."""
+    return host_of(with_own_decoding(network, device), network)

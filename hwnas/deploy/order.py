@@ -18,7 +18,7 @@ class Order:
 
     Attributes:
         classes: the network's, which may be unknown and need not be the dataset's.
-        paired: the outputs are those that `hwnas.detection.head` describes.
+        pools_kib: what the bundle offers for activations and for weights, where the settings hold no such budget.
     """
 
     folder: Path
@@ -26,15 +26,18 @@ class Order:
     budgets: Budgets
     classes: tuple[str, ...]
     dataset: Dataset | None = None
-    paired: bool = True
     on_progress: OnProgress = lambda _: None
     pools_kib: tuple[float | None, float | None] = (None, None)
-    """What the bundle offers for activations and for weights, where the settings hold no such budget."""
 
     @classmethod
     def of(cls, run: Run, budgets: Budgets) -> Self:
-        return cls(run.folder, run.settings, budgets, run.dataset.classes, run.dataset, on_progress=run.on_progress)
+        return cls(run.folder, run.settings, budgets, run.dataset.classes, run.dataset, run.on_progress)
 
     @property
     def device(self) -> Device:
         return self.budgets.device
+
+    def as_run(self) -> Run:
+        """For a stage that trains."""
+        assert self.dataset is not None
+        return Run(self.folder, self.settings, self.dataset, self.device, self.on_progress)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 import onnx
+import onnx.version_converter
 from onnx import helper
 from onnxruntime.quantization.onnx_model import ONNXModel
 
@@ -42,7 +43,11 @@ def host_of(detector: onnx.ModelProto, network: Graph) -> Host:
 def at_opset(model: onnx.ModelProto, opset: int, ir_version: int) -> onnx.ModelProto:
     """A copy of `model`, at that opset and IR version unless its own are later."""
     if opsets(model)[""] < opset:
-        model = onnx.version_converter.convert_version(model, opset)
+        try:
+            model = onnx.version_converter.convert_version(model, opset)
+        except (RuntimeError, onnx.version_converter.ConvertError, onnx.shape_inference.InferenceError) as error:
+            cause = f"The model does not convert to opset {opset} ({str(error).splitlines()[0][-200:]})"
+            raise InputError(f"{cause}. Export it at that opset.") from None
     else:
         model = onnx.ModelProto.FromString(model.SerializeToString())
     model.ir_version = max(model.ir_version, ir_version)

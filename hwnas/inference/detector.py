@@ -4,6 +4,7 @@ import ast
 from pathlib import Path
 
 import numpy as np
+import onnx
 import onnxruntime
 
 from hardware.errors import InputError
@@ -12,6 +13,7 @@ from latency.graph.onnx_reader import blaming
 from latency.graph.onnx_runner import open_session, reason
 from latency.graph.reading.file import load_model
 from latency.graph.reading.side_files import embed_side_files
+from latency.graph.size import Size
 
 # For a model with a free input size that does not say at which it was trained.
 DEFAULT_SIDE_PX = 640
@@ -22,17 +24,22 @@ _INPUT_TYPES = {"tensor(float)": np.float32, "tensor(float16)": np.float16}
 
 
 class Detector:
-    """Maps one image (1, 3, H, W), RGB in 0..1, to (1, 4 + classes, N): centre, size, then probabilities."""
+    """Maps one image (1, 3, H, W), RGB in 0..1, to (1, 4 + classes, N): centre, size, then probabilities.
 
-    def __init__(self, path: str | Path) -> None:
-        self.path = Path(path)
-        self._session = _open_file(self.path)
+    `model` is anyone's file, or a model that hwnas has just built.
+    """
+
+    def __init__(self, model: str | Path | onnx.ModelProto) -> None:
+        if isinstance(model, onnx.ModelProto):
+            self.label, self._session = "The model", open_session(model)
+        else:
+            self.label, self._session = str(model), _open_file(Path(model))
         inputs, outputs = self._session.get_inputs(), self._session.get_outputs()
         metadata = self._session.get_modelmeta().custom_metadata_map
         shapes = ", ".join(_shape_text(output.shape) for output in outputs[:6])
         if len(outputs[0].shape) == 4:
             raise InputError(
-                f"{path} ends at raw head outputs ({shapes}), as model.npu.onnx does, so it gives no boxes. "
+                f"{self.label} ends at raw head outputs ({shapes}), as model.npu.onnx does, so it gives no boxes. "
                 "Pass the model that includes box decoding, such as a run's model.onnx."
             )
         if len(inputs) != 1 or len(inputs[0].shape) != 4 or inputs[0].type not in _INPUT_TYPES:
@@ -46,7 +53,7 @@ class Detector:
         self.size = (height or trained_height, width or trained_width)
         self._batch = batch or 1
         if self._batch * 3 * self.size[0] * self.size[1] > MAX_INPUT_VALUES:
-            raise InputError(f"{path} takes more than {MAX_INPUT_VALUES} input values. Export it at a smaller size.")
+            raise InputError(f"{self.label} takes over {MAX_INPUT_VALUES} input values. Export it at a smaller size.")
         self.nms = needs_nms(metadata)
         self.names = class_names(metadata.get("names", ""))
         if not self.names:
@@ -58,14 +65,14 @@ class Detector:
         try:
             output = np.asarray(self._session.run(None, {self._input.name: batch})[0])
         except Exception as error:
-            raise InputError(f"ONNX Runtime cannot run {self.path}: {reason(error)}. Export it again.") from None
+            raise InputError(f"ONNX Runtime cannot run {self.label}: {reason(error)}. Export it again.") from None
         if output.ndim != 3 or output.shape[1] != 4 + len(self.names):
             raise self._unconventional(f"gives {_shape_text(output.shape)} for {len(self.names)} classes")
         return output[:1]
 
     def _unconventional(self, cause: str) -> InputError:
         return InputError(
-            f"{self.path} {cause}. Pass a detector in the Ultralytics convention, exported without NMS: an input of "
+            f"{self.label} {cause}. Pass a detector in the Ultralytics convention, exported without NMS: an input of "
             "1x3xHxW, an output of 1x(4+classes)xN, and `names` metadata such as {0: 'fish'}."
         )
 
@@ -104,7 +111,7 @@ def class_names(text: str) -> tuple[str, ...]:
     return ()
 
 
-def stated_size(text: str) -> tuple[int, int] | None:
+def stated_size(text: str) -> Size | None:
     """The height and width in `imgsz` metadata."""
     match _literal(text):
         case [int(height), int(width)] if height > 0 and width > 0:

@@ -1,7 +1,7 @@
 """Scoring an ONNX detector on a dataset."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from hardware.errors import InputError
@@ -27,7 +27,7 @@ class Evaluation:
     images: int
     synthetic: bool
     warnings: tuple[str, ...]
-    cost: Profile | None
+    cost: Profile | None = None
 
 
 def evaluate(
@@ -40,6 +40,11 @@ def evaluate(
     """
     detector = Detector(model)
     cost = None if device is None else profile(model, device, input_size=detector.size)
+    return replace(evaluate_on(detector, data, split), cost=cost)
+
+
+def evaluate_on(detector: Detector, data: str | Path | Dataset, split: str | None = None) -> Evaluation:
+    """`evaluate`, for a detector that is open already."""
     if isinstance(data, Dataset):
         dataset, split = data, split_for(split, list(data.splits))
     else:
@@ -47,8 +52,8 @@ def evaluate(
         (split,) = dataset.splits
     if set(detector.names).isdisjoint(dataset.classes):
         raise InputError(
-            f"{model} detects {_some(detector.names)}, but the dataset's classes are {_some(dataset.classes)}. "
-            "Classes match by name: pass the model's own dataset, or rename the classes."
+            f"{detector.label} detects {_some(detector.names)}, but the dataset's classes are "
+            f"{_some(dataset.classes)}. Classes match by name: pass the model's own dataset, or rename the classes."
         )
 
     samples = dataset.splits[split]
@@ -56,9 +61,7 @@ def evaluate(
     warnings = dataset.warnings
     if unknown := [name for name in scores.per_class if name not in detector.names]:
         warnings += (f"the model has no class named {_some(unknown)}, and scores zero there",)
-    return Evaluation(
-        scores.map50, scores.map50_95, scores.per_class, split, len(samples), dataset.synthetic, warnings, cost
-    )
+    return Evaluation(scores.map50, scores.map50_95, scores.per_class, split, len(samples), dataset.synthetic, warnings)
 
 
 def _some(names: Sequence[str]) -> str:

@@ -15,7 +15,7 @@ from hwnas.datasets.folders import is_image, walk
 from hwnas.datasets.images import read_image
 from hwnas.inference.detector import Detector
 from hwnas.inference.letterbox import letterbox
-from hwnas.inference.nms import Detections, split_output, suppress
+from hwnas.inference.nms import split_output, suppress
 
 FORMAT_VERSION = 1
 RESULTS_FILE = "predictions.json"
@@ -73,10 +73,10 @@ def predict(
         except InputError as error:
             warnings.append(str(error))
             continue
-        found = _detect(detector, image, min_score)
+        found = detect(detector, image, min_score)
         if picture:
             _draw(image, found, detector.names, picture)
-        predictions.append(Prediction(file, picture, _as_records(found, detector.names)))
+        predictions.append(Prediction(file, picture, found))
     if not predictions:
         raise InputError(warnings[0])
     if folder:
@@ -85,26 +85,24 @@ def predict(
     return Predictions(tuple(predictions), tuple(warnings))
 
 
-def _detect(detector: Detector, image: Image.Image, min_score: float) -> Detections:
+def detect(detector: Detector, image: Image.Image, min_score: float) -> tuple[Detection, ...]:
+    """What `detector` finds in one picture, best first."""
     boxed = letterbox(image, detector.size)
     boxes, probabilities = split_output(detector(boxed.pixels))
     # Scoring lets a box stand for several classes. A picture shows only its best one.
     best = np.arange(len(probabilities))[:, None] == probabilities.argmax(0)
     found = suppress(boxes, probabilities * best, min_score=min_score, per_class=KEPT_PER_CLASS, nms=detector.nms)
-    return found._replace(boxes=boxed.restore(found.boxes))
-
-
-def _as_records(found: Detections, names: Sequence[str]) -> tuple[Detection, ...]:
-    rows = zip(found.boxes.tolist(), found.scores.tolist(), found.labels.tolist(), strict=True)
+    rows = zip(boxed.restore(found.boxes).tolist(), found.scores.tolist(), found.labels.tolist(), strict=True)
     return tuple(
-        Detection(names[label], round(score, 4), tuple(round(side, 2) for side in box)) for box, score, label in rows
+        Detection(detector.names[label], round(score, 4), tuple(round(side, 2) for side in box))
+        for box, score, label in rows
     )
 
 
-def _draw(image: Image.Image, found: Detections, names: Sequence[str], path: Path) -> None:
-    labels = found.labels.tolist()
-    captions = [f"{caption(label, names[label])} {found.scores[i]:.2f}" for i, label in enumerate(labels)]
-    draw_boxes(image, found.boxes, labels, captions)
+def _draw(image: Image.Image, found: Sequence[Detection], names: Sequence[str], path: Path) -> None:
+    labels = [names.index(each.name) for each in found]
+    captions = [f"{caption(label, each.name)} {each.score:.2f}" for label, each in zip(labels, found, strict=True)]
+    draw_boxes(image, np.reshape([each.box for each in found], (-1, 4)), labels, captions)
     # The source's transparency and colour profile describe pixels that have since become plain RGB.
     image.info.clear()
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -1,16 +1,13 @@
 """Compare networks by short training, scored on a slice of the training split."""
 
 import math
-import tempfile
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 
 from hwnas.datasets import Sample
-from hwnas.deploy.export import write_models
+from hwnas.deploy.scoring import as_detector
 from hwnas.inference import Scores, score
-from hwnas.inference.detector import Detector
 from hwnas.runs.history import Point, add_to_front
 from hwnas.runs.hosts import agreed
 from hwnas.runs.run import Run
@@ -52,8 +49,7 @@ def successive_halving(run: Run, entrants: Sequence[Architecture], steps: int, r
 
 def scores_of(run: Run, network: Graph, samples: Sequence[Sample]) -> Scores:
     """Of a raw-head graph with weights, as exported, on the first few hundred `samples`."""
-    with tempfile.TemporaryDirectory() as folder:
-        detector = Detector(write_models(network, run.device, run.dataset.classes, Path(folder))[1])
+    detector = as_detector(network, run.device, run.dataset.classes)
     return score(detector, detector.size, detector.names, samples[:_MOST_SCORED], run.dataset.classes, nms=detector.nms)
 
 

@@ -13,7 +13,8 @@ from onnxruntime.quantization.quant_utils import get_qmin_qmax_for_qType
 from hwnas.quantization.biases import bias_shifts, shifted
 from hwnas.quantization.quantizer import Quantizer
 from hwnas.runs.run import Run
-from hwnas.training.fitting import Trained, fit
+from hwnas.training.fitting import fit
+from hwnas.training.steps import Trained
 from latency.graph.ir import Graph
 from latency.precision import Precisions
 from search_spaces.supernet.extract import fold

@@ -5,18 +5,32 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+import onnx
 from PIL import Image
 
+from hardware.errors import InputError
 from hwnas.datasets import Dataset, Sample
 from hwnas.datasets.images import read_image
 from hwnas.inference.letterbox import letterbox
 from hwnas.runs.files import write_atomically
+from latency.graph.ir import Graph
 from latency.graph.size import Size
 
 FOLDER = "calibration"
 PICTURE_CHANNELS = (1, 3)
 """Grey and RGB. No picture can feed a network with another number of input channels."""
 _COUNT = 64
+
+
+def require_picture_input(model: str | Path, inputs: Sequence[onnx.ValueInfoProto], network: Graph) -> None:
+    """Refuse a dataset for a `model` whose file, with these `inputs`, takes its `network`'s image in another form."""
+    image = next(value for value in inputs if value.name == network.inputs[0])
+    channels, is_float = network.shape(image.name)[1], image.type.tensor_type.elem_type == onnx.TensorProto.FLOAT
+    if channels not in PICTURE_CHANNELS or not is_float:
+        raise InputError(
+            f"{model} takes {f'{channels} channels' if is_float else 'bytes'}, and --data gives RGB or grey images as "
+            "floats from 0 to 1. Leave --data out, or adapt a model with such an input."
+        )
 
 
 def store_images(run_folder: Path, dataset: Dataset, size: Size) -> None:

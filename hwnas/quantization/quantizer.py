@@ -8,14 +8,15 @@ import numpy as np
 import onnx
 
 from hardware.schema import Device
-from hwnas.deploy.export import BOX_BINS_KEY, with_own_decoding
-from hwnas.deploy.splicing import Host, host_of
+from hwnas.deploy.export import own_host
+from hwnas.deploy.splicing import Host
 from hwnas.quantization.biases import bias_shifts, shift_quantized
 from hwnas.quantization.fidelity import drift
 from hwnas.quantization.images import pixels_of
 from hwnas.quantization.qdq import VERSIONS, sealed, to_qdq
 from hwnas.quantization.ranges import observe
 from latency.graph.ir import Graph
+from latency.graph.marks import is_paired
 from latency.graph.onnx_runner import runner
 from latency.graph.onnx_writer import to_onnx
 from latency.precision import Precisions
@@ -35,7 +36,7 @@ class Quantizer:
         self.network, self.device, self.images = network, device, images
         opset, ir_version = map(max, VERSIONS, (device.operators.export_opset, device.operators.export_ir_version))
         self.float_model = to_onnx(network, opset, ir_version)
-        self.score_outputs = range(1, len(network.outputs), 2) if BOX_BINS_KEY in network.metadata else range(0)
+        self.score_outputs = range(1, len(network.outputs), 2) if is_paired(network.metadata) else range(0)
         logits = [network.outputs[index] for index in self.score_outputs]
         self.observed = observe(network, self.float_model, self.feeds(), logits, device.quantization)
 
@@ -59,7 +60,7 @@ class Quantizer:
 
     @cached_property
     def _host(self) -> Host:
-        return host_of(with_own_decoding(self.network, self.device), self.network)
+        return own_host(self.network, self.device)
 
     def _detections(self, model: onnx.ModelProto) -> list[np.ndarray]:
         _, _, height, width = self.network.shape(self.network.inputs[0])

@@ -10,8 +10,8 @@ from hwnas.deploy.order import Order
 from hwnas.quantization.choosing import Sensitivity, choose_precisions, measure_sensitivity
 from hwnas.quantization.fidelity import sqnr_db
 from hwnas.quantization.quantizer import Quantizer
-from hwnas.runs.run import Run
 from latency.graph.ir import Graph
+from latency.graph.marks import is_paired
 from latency.graph.onnx_runner import runner
 from latency.precision import Precisions, is_auto, parse_precisions, spell
 
@@ -36,15 +36,15 @@ def quantize(order: Order, network: Graph, images: Sequence[Path]) -> Outcome:
         return _unquantized(order, outcome)
     if not images:
         return _warned(outcome, "there is no model.int8.onnx, as no images were given to calibrate it; give --data")
-    quantizer = Quantizer(network, order.device, images)
-    if not order.paired and (chooses or order.settings.qat):
+    quantizer, paired = Quantizer(network, order.device, images), is_paired(network.metadata)
+    if not paired and (chooses or order.settings.qat):
         outcome = _warned(outcome, "--precision auto and --qat were left out, as they need a head like YOLOv8's")
     elif chooses:
         outcome = _chosen(order, quantizer, outcome)
     if _is_float(outcome):
         return _unquantized(order, outcome)
     outcome = _quantized(quantizer, outcome)
-    if order.settings.qat and order.paired:
+    if order.settings.qat and paired:
         outcome = _finetuned(order, quantizer, outcome)
     return outcome
 
@@ -76,10 +76,9 @@ def _finetuned(order: Order, quantizer: Quantizer, outcome: Outcome) -> Outcome:
     """Kept only if its detections follow those of the float network more closely than before."""
     from hwnas.quantization.finetuning import finetune  # As above.
 
-    assert order.dataset is not None and outcome.model is not None
-    run = Run(order.folder, order.settings, order.dataset, order.device, order.on_progress)
-    tuned = _quantized(Quantizer(finetune(run, quantizer, outcome.precisions), order.device, quantizer.images), outcome)
-    assert tuned.model is not None
+    network = finetune(order.as_run(), quantizer, outcome.precisions)
+    tuned = _quantized(Quantizer(network, order.device, quantizer.images), outcome)
+    assert tuned.model is not None and outcome.model is not None
     if quantizer.drift(tuned.model) < quantizer.drift(outcome.model):
         return tuned
     return _warned(

@@ -11,12 +11,11 @@ from hwnas.datasets.images import GREY
 from hwnas.deploy.bundles.reference import decode
 from hwnas.deploy.bundles.rendering import render
 from hwnas.deploy.bundles.source import Recipe, Source
-from hwnas.deploy.export import BOX_BINS_KEY
 from hwnas.detection.head import describe_head
 from hwnas.inference.detector import class_names
-from hwnas.quantization.images import png
+from hwnas.quantization.images import PICTURE_CHANNELS, png
 from latency.graph.ir import Graph
-from latency.graph.marks import needs_nms
+from latency.graph.marks import is_paired, needs_nms
 from latency.graph.onnx_runner import runner
 
 FORMAT_VERSION = 1
@@ -34,7 +33,7 @@ def description(source: Source, recipe: Recipe) -> dict[str, Any]:
             "height": height,
             "width": width,
             "channels": channels,
-            "colours": "grey" if channels == 1 else "RGB",
+            "colours": {1: "grey", 3: "RGB"}.get(channels),
             "padding": GREY,
             "divisor": 255,
         },
@@ -46,7 +45,9 @@ def description(source: Source, recipe: Recipe) -> dict[str, Any]:
 def host_files(source: Source, facts: Mapping[str, Any]) -> dict[str, str | bytes]:
     frame = source.frames[0] if source.frames else _ramp(source.input_shape)
     outputs = runner(source.model)(frame.transpose(2, 0, 1)[None] / np.float32(255))
-    files: dict[str, str | bytes] = {"example/input.png": png(frame), "example/input.bin": frame.tobytes()}
+    files: dict[str, str | bytes] = {"example/input.bin": frame.tobytes()}
+    if source.channels in PICTURE_CHANNELS:
+        files["example/input.png"] = png(frame)
     files |= {f"example/output{index}.bin": output.astype("<f4").tobytes() for index, output in enumerate(outputs)}
     if facts["head"]:
         files |= {name: resources.files(__package__).joinpath("reference", name).read_bytes() for name in DECODERS}
@@ -56,8 +57,7 @@ def host_files(source: Source, facts: Mapping[str, Any]) -> dict[str, str | byte
 
 
 def _head(graph: Graph) -> dict[str, Any] | None:
-    """Export marks the heads that follow `hwnas.detection.head`. Others may have its shapes and another meaning."""
-    if BOX_BINS_KEY not in graph.metadata:
+    if not is_paired(graph.metadata):
         return None
     head = describe_head(graph)
     return {

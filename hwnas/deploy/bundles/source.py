@@ -14,7 +14,7 @@ from hwnas.quantization.images import frame_of, png
 from latency.graph.ir import Graph
 from latency.simulator import Plan
 
-NEEDS_DATA = "the tool takes a quantised model, and the run had no dataset to calibrate one. Repeat it with --data"
+NEEDS_DATA = "the tool takes a quantised model, and the run had no dataset to calibrate one. Export it with --data"
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 import onnx
 import pytest
-from onnx import TensorProto, numpy_helper
+from onnx import TensorProto, helper, numpy_helper
 
 import hwnas
 from hardware.errors import InputError
@@ -29,7 +29,8 @@ TAKES_BYTES = yolo(
 @pytest.fixture(autouse=True)
 def no_report(monkeypatch):
     """Drawing takes longer than adapting. The test of the command line draws one."""
-    monkeypatch.setattr("hwnas.adapting.command.write_report", lambda *_: None)
+    for command in ("adapting", "deploy"):
+        monkeypatch.setattr(f"hwnas.{command}.command.write_report", lambda *_: None)
 
 
 def adapted(proto, folder, device="stm32n6", **options):
@@ -137,6 +138,7 @@ def test_a_rewrite_that_changed_the_function_fails_and_is_located(tmp_path, monk
     assert not result.verified
     assert "outputs differ from the original" in result.failures[0]
     assert {each.tensor for each in result.differences if each.relative_error > 1e-4} == {"n8", "box8", "class8"}
+    assert any(result.failures[0] in text for text in hwnas.export(result.folder, out=tmp_path / "export").warnings)
 
 
 def test_a_finished_run_is_only_read_and_other_settings_are_refused(tmp_path):
@@ -165,10 +167,30 @@ def test_bad_input_leaves_no_folder(shapes, tmp_path):
         (yolo(), {"data": shapes}, "no class of the dataset"),
         (yolo(classes=9, names=False), {"data": shapes}, "9 classes without names"),
         (TAKES_BYTES, {"data": shapes}, "takes bytes"),
+        (yolo(channels=6, names=False), {"data": shapes}, "takes 6 channels"),
     ):
         with pytest.raises(InputError, match=message):
             adapted(proto, tmp_path, **options)
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(
+    ("proto", "form"), [(TAKES_BYTES, "bytes"), (yolo(channels=6), "6 channels")], ids=["bytes", "channels"]
+)
+def test_a_model_that_takes_no_float_picture_is_adapted_but_its_export_refuses_data(proto, form, shapes, tmp_path):
+    result = adapted(proto, tmp_path, "generic")
+    assert result.verified and any("assume RGB" in text for text in result.warnings)
+    with pytest.raises(InputError, match=f"takes {form}"):
+        hwnas.export(result.folder, data=shapes, out=tmp_path / "export")
+    assert not (tmp_path / "export").exists()
+
+
+@pytest.mark.parametrize(("ending", "channels"), [("decoded", 1), ("raw", 3)])
+def test_a_grey_detector_keeps_its_input_if_it_keeps_its_outputs(ending, channels, shapes, tmp_path):
+    result = adapted(yolo(ending, names=False, channels=1), tmp_path, "generic", data=shapes, keep_activations=True)
+    assert result.verified and None not in (result.map50, result.int8_map50)
+    (found,) = run(onnx.load(result.model), IMAGE[:, :1].repeat(channels, 1))
+    np.testing.assert_allclose(found, run(yolo(channels=1), IMAGE[:, :1])[0], rtol=1e-3, atol=1e-3)
 
 
 def test_with_data_any_head_is_distilled_with_fast_activations_and_quantised(shapes, tmp_path):
@@ -187,6 +209,27 @@ def test_with_data_a_head_behind_another_tail_is_scored_and_may_keep_its_activat
     assert (result.verified, result.retrained, result.classes) == (True, False, ("disc", "square", "triangle"))
     assert result.map50 == pytest.approx(result.original.map50, abs=1e-3)
     assert not any("not measured" in text for text in result.warnings)
+
+
+def test_a_tail_with_the_usual_shape_and_other_units_does_not_spoil_the_scores(finished, tmp_path):
+    proto, per_pixel = onnx.load(finished.model), np.float32([1 / 64] * 4 + [1] * 3)[:, None]
+    proto.graph.initializer.append(numpy_helper.from_array(per_pixel, "per_pixel"))
+    proto.graph.node.append(helper.make_node("Mul", ["output0", "per_pixel"], ["fractions"]))
+    proto.graph.output[0].name = "fractions"
+    result = adapted(proto, tmp_path, data=finished.folder / "data", keep_activations=True)
+    assert_same_outputs(result, proto)
+    assert finished.map50 > 0.1
+    for each in (result, hwnas.export(result.folder, out=tmp_path / "export")):
+        assert (each.map50, each.original.map50) == pytest.approx((finished.map50,) * 2, abs=1e-3)
+        assert each.int8_map50 == pytest.approx(finished.int8_map50, abs=0.02)
+
+
+def test_another_head_that_gives_the_usual_output_is_scored_before_and_after(shapes, tmp_path):
+    body = "a = Conv<strides=[8, 8]>(x, w) b = Reshape(a, s) y = Sigmoid(b)"
+    proto = model(body, "float[1, 3, 64, 64] x", "float[1, 5, 64] y", s=np.array([1, 5, 64]), w=(5, 3, 1, 1))
+    proto.metadata_props.add(key="names", value="['disc']")
+    result = adapted(proto, tmp_path, "myriadx", data=shapes)
+    assert result.original.map50 == result.map50 == hwnas.evaluate(tmp_path / "theirs.onnx", shapes).map50
 
 
 def test_the_shared_yolov8n_keeps_its_outputs_and_is_no_slower(shared, tmp_path):

@@ -9,6 +9,7 @@ from hwnas.adapting.convention import decodes_as_ours
 from hwnas.adapting.detector import read_detector, read_raw_head
 from hwnas.adapting.runtime import run
 from hwnas.detection.decoding import with_decoding
+from latency.graph.marks import UNPAIRED
 from latency.graph.onnx_runner import runnable
 from tests import onnx_models
 from tests.onnx_models import model, save
@@ -55,6 +56,12 @@ def test_boxes_in_other_units_are_another_head(tmp_path):
     assert not read_detector(save(proto, tmp_path)).paired
     with pytest.raises(InputError, match=r"its head \(3x4x4, .*hwnas adapt"):
         read_raw_head(tmp_path / "model.onnx")
+
+
+def test_a_head_that_adapt_found_to_be_another_is_not_guessed_at_again(tmp_path):
+    proto = yolo("raw")
+    onnx.helper.set_model_props(proto, UNPAIRED)
+    assert not read_detector(save(proto, tmp_path)).paired
 
 
 def test_an_open_size_comes_from_the_caller_or_the_metadata(tmp_path):

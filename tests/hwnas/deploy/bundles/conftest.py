@@ -13,6 +13,7 @@ from hwnas.deploy.bundles import write_bundle
 from hwnas.detection.decoding import with_decoding
 from hwnas.inference.letterbox import letterbox
 from latency.graph.builder import GraphBuilder
+from latency.graph.marks import UNPAIRED
 from latency.graph.onnx_reader import read_onnx
 from latency.graph.onnx_writer import to_onnx
 
@@ -77,7 +78,7 @@ def bundle(tmp_path, pictures):
         **options,
     ):
         metadata = {"names": repr(dict(enumerate(names))), "hwnas.nms": str(nms).lower()}
-        metadata |= {} if outputs else {"hwnas.box_bins": str(bins)}
+        metadata |= UNPAIRED if outputs else {}
         graph = replace(detector(bins, len(names), channels, activations), metadata=metadata)
         raw = tmp_path / "model.npu.onnx"
         onnx.save(balanced(to_onnx(replace(graph, outputs=graph.outputs[:outputs]), 14, 7, seed=0), pictures[0]), raw)
