@@ -8,7 +8,8 @@ from hwnas.datasets.dataset import Dataset, Sample
 from hwnas.datasets.drawing import class_colour
 from hwnas.datasets.images import read_image
 from hwnas.datasets.sheet import choose_samples
-from hwnas.inference.prediction import Detection, predict
+from hwnas.inference.detector import Detector
+from hwnas.inference.prediction import Detection, detect
 from hwnas.reports.page import Values, data_url
 
 _PICTURES = 6
@@ -22,11 +23,12 @@ class Picture(NamedTuple):
     detections: tuple[Detection, ...]
 
 
-def pictures(model: Path, dataset: Dataset) -> Values:
+def pictures(detector: Detector, dataset: Dataset) -> Values:
     """The images are drawn by their labels alone, so they do not flatter the model."""
-    samples = {sample.image: sample for sample in choose_samples(dataset.splits["val"])[:_PICTURES]}
-    predictions = predict(model, samples, min_score=_MIN_SCORE).images
-    shown = [Picture(samples[item.image], _thumbnail(item.image), item.detections) for item in predictions]
+    shown = [
+        Picture(sample, _thumbnail(sample.image), detect(detector, read_image(sample.image), _MIN_SCORE))
+        for sample in choose_samples(dataset.splits["val"])[:_PICTURES]
+    ]
     names = dict.fromkeys(detection.name for picture in shown for detection in picture.detections)
     labels = {name: label for label, name in enumerate(dict.fromkeys([*dataset.classes, *names]))}
     colours = {name: f"rgb{class_colour(label)}" for name, label in labels.items() if name in names}

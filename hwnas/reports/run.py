@@ -7,6 +7,7 @@ from pathlib import Path
 from hardware.schema import Device
 from hwnas.adapting.record import Adaptation
 from hwnas.datasets import Dataset
+from hwnas.deploy.scoring import run_detector
 from hwnas.profiling import profile
 from hwnas.reports.curves import training_charts
 from hwnas.reports.front import front_chart
@@ -37,7 +38,7 @@ def write_report(result: Result, device: Device, dataset: Dataset | None, baseli
         *cost_sections(costs, settings.max_memory_kib),
         *sections(
             ("Classes", "classes.html", lambda: {"result": result} if result.per_class else None),
-            ("Detections", "pictures.html", lambda: pictures(result.model, scored) if scored else None),
+            ("Detections", "pictures.html", lambda: _detections(result, device, scored) if scored else None),
             ("Next", "next.html", lambda: {"steps": _next_steps(result, scored)}),
             ("Settings", "settings.html", lambda: _settings(settings)),
         ),
@@ -45,6 +46,10 @@ def write_report(result: Result, device: Device, dataset: Dataset | None, baseli
     title = f"{result.folder.resolve().name} on {result.device}"
     write_atomically(path := result.folder / "report.html", page(title, [Chapter(title, shown)]))
     return path
+
+
+def _detections(result: Result, device: Device, dataset: Dataset) -> Values:
+    return pictures(run_detector(result.folder, result.settings, device), dataset)
 
 
 def _next_steps(result: Result, dataset: Dataset | None) -> dict[str, str]:
