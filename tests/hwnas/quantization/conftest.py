@@ -30,8 +30,9 @@ def network(shapes):
     def conv(x, channels, activation, **options):
         return g.conv(x, channels, activation=activation, normalized=False, **options)
 
+    x = g.input(3, 64, 64)
     with g.scope("backbone"):
-        x = conv(conv(g.input(3, 64, 64), 32, "relu", kernel=3, stride=2), (16, 16), "relu6", kernel=3, stride=2)
+        x = conv(conv(x, 32, "relu", kernel=3, stride=2), (16, 16), "relu6", kernel=3, stride=2)
         left, right = g.split(x)
         fine = g.concat([left, g.add(right, conv(right, 16, "hardswish", kernel=3))])
         coarse = g.max_pool(conv(fine, 32, "leaky_relu", kernel=3, stride=2), kernel=3)

@@ -2,13 +2,17 @@ import numpy as np
 import pytest
 
 from hardware.load import load_device
+from hwnas.adapting.detector import read_raw_head
 from latency.differentiable import cost_model
+from latency.placement import off_npu
 from latency.simulator import simulate
+from search_spaces.imported.classes import with_classes
 from search_spaces.imported.coupling import channel_groups
 from search_spaces.imported.offers import Offers
 from search_spaces.imported.residuals import residual_blocks
 from search_spaces.imported.space import with_choices
 from search_spaces.spaces import corner
+from search_spaces.supernet.trainable import require_trainable
 from tests import onnx_models
 
 
@@ -74,6 +78,22 @@ def test_a_dropped_block_leaves_the_concatenation(network):
     smallest = space.select(corner(space, 0))
     assert next(node.inputs for node in smallest.nodes if node.name == "join") == ("left", "right")
     assert smallest.shape("merge") == (16, 32, 1, 1)
+
+
+@pytest.mark.parametrize(
+    ("graph", "dropped"), [("yolobench_yolo5n_224", 0), ("ulnhwc_yolo11n_640x640", 1)], ids=["YOLOv5u", "YOLO11"]
+)
+def test_other_yolos_become_spaces_that_the_npu_runs(graph, dropped, shared):
+    network, device = read_raw_head(shared / "silicon" / "graphs" / f"{graph}.onnx")[0], load_device("stm32n6")
+    assert [network.shape(name)[1] for name in network.outputs] == [64, 80] * 3
+    require_trainable(network := with_classes(network, [0, None]))
+    offers = Offers(network, device)
+    space = with_choices(network, offers.down_to(1 / 8))
+    smallest, largest = (space.select(corner(space, end)) for end in (0, -1))
+    assert len(offers.dropped) == dropped, "the STM32N6 cannot run attention"
+    assert not off_npu(smallest, device) and not off_npu(largest, device)
+    assert [smallest.shape(name)[1] for name in smallest.outputs] == [64, 2] * 3
+    assert simulate(smallest, device).weights_kib < simulate(largest, device).weights_kib / 10
 
 
 def test_the_differentiable_model_prices_the_space_as_the_simulator_does(network):

@@ -24,8 +24,9 @@ def detector(bins, classes, channels, activations):
     """Two strides, with every kind of layer that the built-in spaces use but the transposed convolution."""
     first, second, third, fourth = activations
     g = GraphBuilder()
+    x = g.input(channels, *SIZE)
     with g.scope("backbone"):
-        x = g.conv(g.input(channels, *SIZE), 8, kernel=3, stride=2, activation="relu")
+        x = g.conv(x, 8, kernel=3, stride=2, activation="relu")
         x = g.conv(x, 16, kernel=3, stride=2, groups=2, activation=first)
         a, b = g.split(g.conv(x, [8, 8], kernel=3, stride=2, activation=second))
         fine = g.concat([a, g.add(b, g.depthwise(b, activation=third))])
