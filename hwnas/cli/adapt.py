@@ -14,7 +14,8 @@ def adapt(
     device: options.Device,
     out: options.RunFolder,
     data: Annotated[
-        Path | None, typer.Option(help="Its dataset: to quantise and score it, and to replace slow activations.")
+        Path | None,
+        typer.Option(metavar="DATA", help="Its dataset: to quantise and score it, and to replace slow activations."),
     ] = None,
     input_size: options.InputSize = None,
     precision: options.Precision = None,
@@ -22,7 +23,8 @@ def adapt(
         bool, typer.Option("--keep-activations", help="Replace none, so that nothing is trained.")
     ] = False,
     epochs: Annotated[
-        int | None, typer.Option(min=1, help="Passes over the data to distil. Default: about 6,000 images' worth.")
+        int | None,
+        typer.Option(metavar="N", min=1, help="Passes over the data to distil. Default: about 6,000 images' worth."),
     ] = None,
     batch_size: options.BatchSize = 16,
     seed: options.Seed = 0,

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 def devices(
-    name: Annotated[str | None, typer.Argument(metavar="[NAME]", help="A shipped name or a TOML file.")] = None,
+    name: Annotated[str | None, typer.Argument(metavar="NAME", help="A shipped name or a TOML file.")] = None,
     as_json: options.Json = False,
     as_toml: Annotated[bool, typer.Option("--toml", help="Print the device's file, as a start for your own.")] = False,
 ) -> None:

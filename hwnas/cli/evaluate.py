@@ -30,7 +30,7 @@ _COST_KEYS = (
 
 def evaluate(
     model: options.Detector,
-    data: Annotated[Path, typer.Option(metavar="PATH", help="A dataset's folder, or its yaml or json file.")],
+    data: Annotated[Path, typer.Option(metavar="DATA", help="A dataset's folder, or its yaml or json file.")],
     split: Annotated[
         str | None, typer.Option(metavar="NAME", help="train, val or test. Default: val, or all of a lone COCO file.")
     ] = None,
@@ -71,10 +71,13 @@ def _table(result: "Evaluation") -> Table:
 def _cost_text(cost: "Profile") -> str:
     from hwnas.reports.wording import interval, number, size
 
-    latency = f"{'at least ' * cost.lower_bound}{number(cost.latency_ms)} ms ({interval(cost)})"
-    verdict = "" if cost.deployable else " The vendor's tool would refuse this file; `hwnas profile` says why."
-    return (
-        f"Simulated on {printable(cost.device)} in {cost.precision}: {latency}, "
-        f"{size(cost.peak_memory_kib)} peak memory, {size(cost.weights_kib)} of weights.\n"
-        f"This includes box decoding, which a run's model.npu.onnx and its budget leave out.{verdict}"
-    )
+    lines = [
+        f"Simulated on {printable(cost.device)} in {cost.precision}, with box decoding",
+        f"  latency      {'at least ' * cost.lower_bound}{number(cost.latency_ms)} ms; {interval(cost)}",
+        f"  peak memory  {size(cost.peak_memory_kib)}",
+        f"  weights      {size(cost.weights_kib)}",
+        "A run's model.npu.onnx and its budget leave the decoding out.",
+    ]
+    if not cost.deployable:
+        lines.append("The vendor's tool would refuse this file; `hwnas profile` says why.")
+    return "\n".join(lines)

@@ -17,7 +17,9 @@ def export(
     ] = None,
     precision: options.Precision = None,
     qat: options.Qat = False,
-    data: Annotated[Path | None, typer.Option(help="The dataset, if it has moved or the run had none.")] = None,
+    data: Annotated[
+        Path | None, typer.Option(metavar="DATA", help="The dataset, if it has moved or the run had none.")
+    ] = None,
     max_latency_ms: Annotated[float | None, typer.Option(metavar="X", help="A budget for the NPU's latency.")] = None,
     max_memory_kib: Annotated[float | None, typer.Option(metavar="X", help="A budget for activations.")] = None,
     max_weights_kib: Annotated[float | None, typer.Option(metavar="X", help="A budget for weights.")] = None,

@@ -13,7 +13,7 @@ from hwnas.cli.text import printable, warn
 
 def predict(
     model: options.Detector,
-    images: Annotated[list[Path], typer.Argument(metavar="IMAGE...", help="Image files, or folders of them.")],
+    images: Annotated[list[Path], typer.Argument(metavar="IMAGE", help="Image files, or folders of them.")],
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the pictures and predictions.json.")],
     min_score: Annotated[float, typer.Option(metavar="P", help="Leave out detections that score less.")] = 0.25,
 ) -> None:

@@ -12,7 +12,7 @@ from hwnas.cli.text import fail
 
 
 def profile(
-    models: Annotated[list[str], typer.Argument(metavar="MODEL.onnx...", show_default=False)],
+    models: Annotated[list[str], typer.Argument(metavar="MODEL.onnx", help="Any ONNX files.")],
     device: Annotated[
         list[str],
         typer.Option(metavar="NAME", help="A name from `hwnas devices`, or a TOML file. Repeat it to compare."),

@@ -13,9 +13,9 @@ from hwnas.cli.text import printable
 def report(
     run: options.FinishedRun,
     baselines: Annotated[
-        list[Path] | None, typer.Argument(metavar="[BASELINE]...", help="Other runs, on the same device and dataset.")
+        list[Path] | None, typer.Argument(metavar="BASELINE", help="Other runs, on the same device and dataset.")
     ] = None,
-    data: Annotated[Path | None, typer.Option(help="The dataset, if it has moved.")] = None,
+    data: Annotated[Path | None, typer.Option(metavar="DATA", help="The dataset, if it has moved.")] = None,
 ) -> None:
     """Draw a run's report.html again, with other runs on its chart of accuracy against latency.
 

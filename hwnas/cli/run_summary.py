@@ -42,8 +42,10 @@ def _accuracy(result: Result) -> dict[str, str]:
     if result.quantized is not None and result.quantized.map50 is not None:
         lines["quantised"] = _scores(result.quantized)
     if (original := result.original) is not None:
-        costs = f"{number(original.latency_ms)} ms, {original.peak_memory_kib + original.weights_kib:.0f} KiB"
-        lines["original"] = costs if original.map50 is None else f"{costs}, {_scores(original)}"
+        sizes = f"{original.peak_memory_kib:.0f} KiB of memory, {original.weights_kib:.0f} KiB of weights"
+        lines["original"] = f"{number(original.latency_ms)} ms, {sizes}"
+        if original.map50 is not None:
+            lines["its accuracy"] = _scores(original)
         if original.returned:
             lines["returned"] = "the adapted original, which fits and scores higher"
     return lines

@@ -12,7 +12,7 @@ from hwnas.cli.text import printable
 
 def sample(
     device: options.Device,
-    count: Annotated[int, typer.Option(min=1, help="How many networks. A dozen is enough to calibrate.")],
+    count: Annotated[int, typer.Option(metavar="N", min=1, help="How many networks. A dozen is enough to calibrate.")],
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the graphs and samples.csv.")],
     space: options.Space = None,
     blocks: options.Blocks = None,

@@ -20,16 +20,22 @@ Number = float | None
 def search(
     device: options.Device,
     out: Annotated[
-        Path | None, typer.Option(help="The run's folder; a dry run needs none. Repeat to continue.")
+        Path | None, typer.Option(metavar="RUN", help="The run's folder; a dry run needs none. Repeat to continue.")
     ] = None,
     data: options.TrainingData = None,
-    max_latency_ms: Annotated[Number, typer.Option(help="Budget for one inference on the NPU.")] = None,
-    max_memory_kib: Annotated[Number, typer.Option(help="Budget for activations and scratch.")] = None,
-    max_weights_kib: Annotated[Number, typer.Option(help="Budget for the weights, as the chip stores them.")] = None,
-    min_fps: Annotated[Number, typer.Option(help="Budget for a whole frame, with the host's decoding and NMS.")] = None,
+    max_latency_ms: Annotated[Number, typer.Option(metavar="X", help="Budget for one inference on the NPU.")] = None,
+    max_memory_kib: Annotated[Number, typer.Option(metavar="X", help="Budget for activations and scratch.")] = None,
+    max_weights_kib: Annotated[
+        Number, typer.Option(metavar="X", help="Budget for the weights, as the chip stores them.")
+    ] = None,
+    min_fps: Annotated[
+        Number, typer.Option(metavar="X", help="Budget for a whole frame, with the host's decoding and NMS.")
+    ] = None,
     on_chip: Annotated[bool, typer.Option("--on-chip", help="Keep every activation on the chip.")] = False,
     worst_case: Annotated[bool, typer.Option("--worst-case", help="Budget the latency interval's upper end.")] = False,
-    latency_table: Annotated[Path | None, typer.Option(help="Layer timings by which the budget must hold too.")] = None,
+    latency_table: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Layer timings by which the budget must hold too.")
+    ] = None,
     space: options.Space = None,
     model: Annotated[
         Path | None, typer.Option("--from", metavar="MODEL.onnx", help="Search within this detector, from its weights.")
@@ -44,7 +50,7 @@ def search(
         str, typer.Option(metavar="NAME", help="gradient, or a baseline: random, scaled.")
     ] = "gradient",
     supernet: Annotated[Path | None, typer.Option(metavar="RUN", help="Derive from this search's supernet.")] = None,
-    measured_ms: Annotated[Number, typer.Option(help="That search's winner, timed on a board.")] = None,
+    measured_ms: Annotated[Number, typer.Option(metavar="X", help="That search's winner, timed on a board.")] = None,
     distil: Annotated[bool, typer.Option("--distil", help="Fine-tune towards the supernet's largest network.")] = False,
     epochs: options.Epochs = None,
     batch_size: options.BatchSize = 16,

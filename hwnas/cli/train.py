@@ -9,7 +9,9 @@ from hwnas.cli.text import warn
 
 
 def train(
-    architecture: Annotated[str, typer.Argument(help="An architecture.json, or yolov8n, s, m, l or x.")],
+    architecture: Annotated[
+        str, typer.Argument(metavar="ARCHITECTURE", help="An architecture.json, or yolov8n, s, m, l or x.")
+    ],
     device: options.Device,
     out: options.RunFolder,
     data: options.TrainingData = None,
