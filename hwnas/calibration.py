@@ -66,7 +66,7 @@ def calibrate(timings: str | Path, device: DeviceLike, *, out: str | Path | None
             CalibratedTiming(row.graph, row.family, row.measured_ms, float(inside), float(left_out))
             for row, inside, left_out in zip(rows, fitted.fitted_ms, fitted.left_out_ms, strict=True)
         ),
-        warnings=_warnings(fitted.device, unmeasured, summary.cv_median_error),
+        warnings=_warnings(unmeasured, summary.cv_median_error),
     )
 
 
@@ -79,7 +79,7 @@ def _checked_target(target: Path, table: Path) -> Path:
     return target
 
 
-def _warnings(device: Device, unmeasured: int, error: float) -> tuple[str, ...]:
+def _warnings(unmeasured: int, error: float) -> tuple[str, ...]:
     warnings = [f"{unmeasured} row(s) have no latency_ms and were skipped."] if unmeasured else []
     if error > POOR_FIT:
         warnings.append(

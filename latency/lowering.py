@@ -91,7 +91,8 @@ def layer_of(group: Sequence[Node], graph: Graph, device: Device, precision: Pre
         # Counted whether or not the file has one, since a folded batch norm or Add would supply it.
         bias_bytes = bool(weights) * layer.out_channels * (value_bytes if precision == "fp16" else INTEGER_BIAS_BYTES)
         if layer.kind == Kind.DEPTHWISE and device.machine != "array":
-            weights *= _depthwise_block(layer.out_channels, device)
+            # Without a depthwise mode it stores dense filters over blocks of channels, zeros and all.
+            weights *= min(layer.out_channels, round(device.values["depthwise_block"]))
         if weights and unit == Unit.NPU and device.machine != "stream":
             padding = max(stored_weights(device.values, layer) - weights, 0)
     else:
@@ -198,12 +199,6 @@ def _by_value(node: Node, graph: Graph) -> Layer:
     in_channels, out_channels = (max(ceil(values / (height * width)), 1) for values in (read, written))
     layer = Layer(kind_of(node), Unit.NPU, height, width, in_channels, height, width, out_channels)
     return layer._replace(tables=int(node.op in TWO_TABLES))
-
-
-def _depthwise_block(channels: int, device: Device) -> int:
-    """Machines without a depthwise mode store dense filters over blocks of channels, zeros and all."""
-    block = device.constants.get("depthwise_block")
-    return min(channels, round(block.value)) if block else 1
 
 
 def _buffers(

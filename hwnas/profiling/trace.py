@@ -3,8 +3,10 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
 from hwnas.profiling.report import FORMAT_VERSION, Profile
-from latency.layers import Kind, Unit
+from latency.layers import Unit
 from latency.simulator import Plan
 from latency.simulator.schedule import LANES
 
@@ -44,8 +46,7 @@ def _details(plan: Plan) -> list[dict[str, Any]]:
         for buffer, address, size in zip(*(column.tolist() for column in extents), strict=True):
             extent = {"tensor": plan.buffers.names[buffer], "memory": memory, "address": address, "bytes": size}
             details[plan.buffers.first[buffer]]["writes"].append(extent)
-    for index, (kind, unit) in enumerate(zip(plan.layers.kind, plan.layers.unit, strict=True)):
-        if Kind.EMPTY < kind < Kind.INPUT and unit != Unit.CPU:
-            sides = [len(side) for side in next(plan.tiles(index))]
-            details[index] |= {"tile_output": sides[:3], "tile_input": sides[3:]}
+    for index in np.flatnonzero(plan.layers.runs & (plan.layers.unit != Unit.CPU)).tolist():
+        sides = [len(side) for side in next(plan.tiles(index))]
+        details[index] |= {"tile_output": sides[:3], "tile_input": sides[3:]}
     return details

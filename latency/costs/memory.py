@@ -48,12 +48,11 @@ def residence_of(xp: Namespace, size: Array, kept: Array, lives: Lives) -> Resid
     )
 
 
-def reserved_bytes(xp: Namespace, c: Constants, size: Array, scratch: Array, lives: Lives) -> Array:
-    """For each layer, the bytes that the vendor's allocator holds while it runs: live buffers and its `scratch`.
+def reserved_bytes(xp: Namespace, c: Constants, live: Array, written: Array, scratch: Array) -> Array:
+    """For each layer of one network, the bytes that the vendor's allocator holds: `live` buffers and its `scratch`.
 
     One that sets up a layer while the last is still running also keeps that layer's memory, if there is room.
     """
-    live, written = lives.live(size), lives.written(size)
     index = xp.arange(len(live))
     latest = xp.maximum.accumulate(xp.where(written > 0, index, 0))
     before = xp.where(index > 0, live[xp.roll(latest, 1)], 0)

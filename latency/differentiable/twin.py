@@ -1,7 +1,7 @@
 """The simulator in JAX: networks of a space, from their options' indices, by gathers and the shared formulas."""
 
-from types import SimpleNamespace
-from typing import Any, NamedTuple
+from functools import partial
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -92,9 +92,4 @@ def _is_off(constant: Array) -> bool:
 def _reserved_bytes(c: Constants, size: jax.Array, scratch: jax.Array, lives: Lives) -> jax.Array:
     if _is_off(c["late_release"]):
         return lives.live(size) + scratch
-
-    def of_network(live: jax.Array, written: jax.Array, scratch: jax.Array) -> jax.Array:
-        sums: Any = SimpleNamespace(live=lambda _: live, written=lambda _: written)
-        return reserved_bytes(jnp, c, None, scratch, sums)
-
-    return jax.vmap(of_network, 1, 1)(lives.live(size), lives.written(size), scratch)
+    return jax.vmap(partial(reserved_bytes, jnp, c), 1, 1)(lives.live(size), lives.written(size), scratch)

@@ -78,10 +78,8 @@ class _Writer:
         return name
 
     def node(self, node: Node) -> None:
-        op, attrs = (
-            str(node.op),
-            {key: value for key, value in node.attrs.items() if key not in ("spelling", "auto_pad")},
-        )
+        op = str(node.op)
+        attrs = {key: value for key, value in node.attrs.items() if key not in ("spelling", "auto_pad")}
         if node.domain:
             op = op.removeprefix(f"{node.domain}.")
             self.nodes.append(helper.make_node(op, node.inputs, node.outputs, node.name, domain=node.domain, **attrs))

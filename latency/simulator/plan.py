@@ -132,7 +132,8 @@ class Plan:
         return Lifetimes(self.buffers, len(self.names))
 
     def _reserved_kib(self, size_bytes: np.ndarray, scratch_bytes: np.ndarray) -> np.ndarray:
-        return np.asarray(reserved_bytes(np, self.device.values, size_bytes, scratch_bytes, self._lifetimes)) / KIB
+        live, written = self._lifetimes.live(size_bytes), self._lifetimes.written(size_bytes)
+        return np.asarray(reserved_bytes(np, self.device.values, live, written, scratch_bytes)) / KIB
 
 
 def bounds(layers: Layer, costs: Costs, prefetched_us: np.ndarray) -> list[str]:

@@ -136,17 +136,8 @@ def _window(op: str, attrs: Attrs, x: Shape, ys: list[Shape]) -> Attrs:
     if attrs.get("auto_pad", "").startswith("SAME") or "output_shape" in attrs:
         wide, narrow = (ys[0], x) if op == "ConvTranspose" else (x, ys[0])
         extra = attrs.get("output_padding", (0,) * rank)
-        totals = [
-            max(
-                0,
-                (narrow[2 + i] - 1) * attrs["strides"][i]
-                + (k - 1) * attrs["dilations"][i]
-                + 1
-                + extra[i]
-                - wide[2 + i],
-            )
-            for i, k in enumerate(attrs["kernel_shape"])
-        ]
+        spans = [(k - 1) * attrs["dilations"][i] + 1 + extra[i] for i, k in enumerate(attrs["kernel_shape"])]
+        totals = [max((narrow[2 + i] - 1) * attrs["strides"][i] + spans[i] - wide[2 + i], 0) for i in range(rank)]
         less, more = tuple(total // 2 for total in totals), tuple(total - total // 2 for total in totals)
         attrs["pads"] = less + more if attrs.get("auto_pad") == "SAME_UPPER" else more + less
     return attrs

@@ -1,6 +1,5 @@
 """Files that are broken, hostile or beyond what shapes can tell."""
 
-
 import onnx
 import pytest
 
