@@ -1,15 +1,17 @@
 """How closely do the differentiable model, its gradients and its tables follow the simulator?
 
-    python experiments/agreement.py [--resume]
+    python experiments/agreement.py [--devices D...] [--spaces S...] [--layouts N] [--count N] [--out F] [--resume]
 
-About 20 CPU minutes. For each device and built-in space it draws 200 networks, exports each, and simulates the file.
+For each device, built-in space and layout it draws networks, exports each, and simulates the file. A table takes half
+a CPU minute and so does a layout of 200 networks, which makes 45 minutes with the defaults: each space's first layout.
 Expected: latency and memory equal to float32 rounding, weights exact, over 95% of the gradient's rankings right, and
-table sums within 5%. Writes results/agreement.csv, a row at a time.
+table sums within 5% at the median. Writes results/agreement.csv, a space at a time.
 """
 
 import argparse
-import gc
 import tempfile
+from collections.abc import Iterator
+from itertools import islice, product
 from pathlib import Path
 
 import jax
@@ -24,8 +26,8 @@ from latency.graph.ir import Graph
 from latency.graph.onnx_reader import read_onnx
 from latency.graph.onnx_writer import to_onnx
 from latency.simulator import simulate
-from latency.tables import read_table, table_latency
-from search_spaces.spaces import SPACES, build_space
+from latency.tables import LatencyTable, read_table, table_latency
+from search_spaces.spaces import SPACES, supernets
 
 # Sizes at which some devices spill and others do not.
 SIZES = dict.fromkeys(SPACES, 640) | {"micro": 256, "nano": 416}
@@ -42,25 +44,24 @@ def read_back(network: Graph, device: Device) -> Graph:
         return read_onnx(path)
 
 
-def study(device: Device, space: str, count: int, files: dict) -> dict[str, float]:
-    """`files` keeps the networks as read back, since devices that are alike get the same ones."""
-    size, rng = SIZES[space], np.random.default_rng(0)
-    graph = build_space(space, device, (size, size), CLASSES)
-    model = hwnas.cost_model(graph, device)
-    mask, counts = model.option_mask, model.option_mask.sum(axis=1)
+def study_space(device: Device, space: str, layouts: int, count: int) -> Iterator[dict[str, object]]:
+    """A row for each of the first `layouts`, all with the one table of the whole space."""
+    size = SIZES[space]
     with tempfile.TemporaryDirectory() as folder:
         written = hwnas.table(device, space=space, input_size=size, classes=CLASSES, out=Path(folder) / "table.csv")
         table = read_table(written.path)
+    for layout, graph in islice(supernets(SPACES[space], device, (size, size), CLASSES).items(), layouts):
+        row = {"device": device.name, "space": space, "layout": str(layout), "input_size": size}
+        yield row | study(graph, device, table, count) | {"table_rows": written.rows}
+        jax.clear_caches()
 
-    origin = graph, device.operators.export_opset, device.operators.export_ir_version
-    if files.get("origin") != origin:
-        files.clear()
-        files["origin"] = origin
+
+def study(graph: Graph, device: Device, table: LatencyTable, count: int) -> dict[str, float]:
+    model, rng = hwnas.cost_model(graph, device), np.random.default_rng(0)
+    mask, counts = model.option_mask, model.option_mask.sum(axis=1)
 
     def exported(indices: np.ndarray) -> Graph:
-        if indices.tobytes() not in files:
-            files[indices.tobytes()] = read_back(graph.select(model.selection(indices)), device)
-        return files[indices.tobytes()]
+        return read_back(graph.select(model.selection(indices)), device)
 
     def logits(indices: np.ndarray, confidence: float) -> np.ndarray:
         others = (1 - confidence) / np.maximum(counts - 1, 1)[:, None]
@@ -99,7 +100,6 @@ def study(device: Device, space: str, count: int, files: dict) -> dict[str, floa
     predicted, simulated, summed = map(np.array, (predicted, simulated, summed))
     errors, table_errors = np.abs(predicted / simulated - 1), np.abs(summed[:, 0] / simulated[:, 0] - 1)
     return {
-        "input_size": size,
         "networks": count,
         "spilling": sum(spills),
         "latency_median": np.median(errors[:, 0]),
@@ -110,7 +110,6 @@ def study(device: Device, space: str, count: int, files: dict) -> dict[str, floa
         "changes": len(ranked),
         "changes_ranked_right": sum(ranked),
         "not_finite": finite.count(False),
-        "table_rows": written.rows,
         "table_least_share": summed[:, 1].min(),
         "table_median": np.median(table_errors),
         "table_p95": np.quantile(table_errors, 0.95),
@@ -122,19 +121,16 @@ def main() -> None:
     parser.add_argument("--resume", action="store_true", help="keep the rows that the result file already has")
     parser.add_argument("--count", type=int, default=200)
     parser.add_argument("--devices", nargs="+", default=shipped_names())
+    parser.add_argument("--spaces", nargs="+", default=list(SPACES), choices=SPACES)
+    parser.add_argument("--layouts", type=int, default=1, help="how many of each space's layouts")
     parser.add_argument("--out", type=Path, default=Path(__file__).parent / "results" / "agreement.csv")
     arguments = parser.parse_args()
     rows = pd.read_csv(arguments.out).to_dict("records") if arguments.resume and arguments.out.exists() else []
-    devices = sorted(map(load_device, arguments.devices), key=lambda d: (d.channel_alignment, d.operators.export_opset))
-    files: dict = {}
-    gc.set_threshold(1_000_000)  # Otherwise the collector walks the kept graphs again and again.
-    for space in SPACES:
-        for device in devices:
-            if not any((row["device"], row["space"]) == (device.name, space) for row in rows):
-                rows.append({"device": device.name, "space": space} | study(device, space, arguments.count, files))
-                pd.DataFrame(rows).to_csv(arguments.out, index=False, float_format="%.4g")
-                print(device.name, space, flush=True)
-                jax.clear_caches()
+    for space, device in product(arguments.spaces, map(load_device, arguments.devices)):
+        if not any((row["device"], row["space"]) == (device.name, space) for row in rows):
+            rows += study_space(device, space, arguments.layouts, arguments.count)
+            pd.DataFrame(rows).to_csv(arguments.out, index=False, float_format="%.4g")
+            print(device.name, space, flush=True)
     print(pd.DataFrame(rows).select_dtypes("number").agg(["min", "max", "sum"]).T.to_string())
 
 

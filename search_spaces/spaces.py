@@ -140,13 +140,6 @@ def supernets(space: Space, device: Device, input_size: Size, classes: int) -> d
     return found
 
 
-def build_space(space: SpaceLike, device: Device, input_size: Size, classes: int) -> Graph:
-    """The graph, with choices, of the space's first layout."""
-    space = load_space(space)
-    first_only = space.model_copy(update={"layouts": space.layouts[:1]})
-    return next(iter(supernets(first_only, device, input_size, classes).values()))
-
-
 def supernet_graph(space: Space, device: Device, layout: Layout, input_size: Size, classes: int) -> Graph:
     """The graph, with choices, of one layout's networks: aligned widths, and only operators that `device` runs."""
     kernels = tuple(kernel for kernel in sorted(set(space.kernels)) if allows(device, "kernel", kernel))

@@ -9,7 +9,7 @@ from latency.simulator import simulate
 from search_spaces.architecture import Architecture, load_architecture
 from search_spaces.blocks import BLOCKS
 from search_spaces.layout import STRIDE_SETS, Layout
-from search_spaces.spaces import SPACES, build_space, corner, load_space, supernet_graph, supernets
+from search_spaces.spaces import SPACES, corner, load_space, supernet_graph, supernets
 
 STM32N6 = load_device("stm32n6")
 
@@ -20,9 +20,10 @@ def random_selection(graph, random):
 
 @pytest.mark.parametrize("name", shipped_names())
 def test_networks_are_aligned_and_stay_off_the_cpu(name):
-    device, random = load_device(name), np.random.default_rng(0)
-    for space in SPACES:
-        graph = build_space(space, device, (128, 160), 3)
+    device, random = load_device(name), np.random.default_rng(list(name.encode()))
+    for space in SPACES.values():
+        layouts = (space.layouts[0], space.layouts[random.integers(1, len(space.layouts))])
+        *_, graph = supernets(space.model_copy(update={"layouts": layouts}), device, (128, 160), 3).values()
         network = graph.select(random_selection(graph, random))
         hidden = [node.outputs[0] for node in network.nodes if node.normalized]
         assert all(network.shape(output)[1] % device.channel_alignment == 0 for output in hidden)
@@ -35,7 +36,8 @@ def test_an_activation_that_the_device_refuses_is_not_offered():
     device = STM32N6.model_copy(update={"operators": type(STM32N6.operators).model_validate(operators)})
 
     def offered(device):
-        return {option for choice in build_space("nano", device, (64, 64), 3).choices for option in choice.options}
+        graph = supernet_graph(SPACES["nano"], device, Layout(), (64, 64), 3)
+        return {option for choice in graph.choices for option in choice.options}
 
     assert offered(STM32N6) - offered(device) == {"silu"}
 
@@ -109,7 +111,7 @@ def test_a_bad_architecture_file_is_refused_by_name(tmp_path, old, new, message)
 
 def test_a_size_off_the_grid_is_refused_with_the_nearest():
     with pytest.raises(InputError, match="Use 192x256"):
-        build_space("nano", STM32N6, (200, 250), 3)
+        supernets(SPACES["nano"], STM32N6, (200, 250), 3)
 
 
 def test_a_space_file_changes_its_base(tmp_path):
@@ -124,7 +126,7 @@ def test_a_space_file_changes_its_base(tmp_path):
         "c3, fpn, strides 8/16",
         "repvgg, fpn, strides 8/16",
     ]
-    choices = build_space(path, STM32N6, (64, 64), 3).choices
+    choices = supernet_graph(space, STM32N6, Layout(), (64, 64), 3).choices
     assert {choice.options for choice in choices if choice.name.endswith("activation")} == {("relu6",)}
 
 

@@ -14,7 +14,7 @@ from hwnas.runs.settings import Settings
 from latency.simulator import simulate
 from search_spaces.blocks import load_blocks
 from search_spaces.layout import Layout
-from search_spaces.spaces import build_space
+from search_spaces.spaces import SPACES, supernet_graph
 
 
 def plan(**arguments):
@@ -101,7 +101,8 @@ def test_a_long_search_tries_unlike_supernets_and_a_short_one_none(tmp_path):
 
 
 def test_a_supernet_keeps_only_the_options_that_suit_another_device(tmp_path):
-    options = {c.name: c.options for c in build_space("small", load_device("stm32n6"), (64, 64), 3).choices}
+    graph = supernet_graph(SPACES["small"], load_device("stm32n6"), Layout(), (64, 64), 3)
+    options = {choice.name: choice.options for choice in graph.choices}
     parent = Parent(tmp_path, Outline(layout=Layout(), input_size=(64, 64), classes=3, options=options), None)
     coarser = load_device("stm32n6").model_copy(update={"channel_alignment": 16})
     assert (options["backbone.stem.width"], parent.graph_for(coarser).choices[0].options) == ((8, 16, 24, 32), (16, 32))

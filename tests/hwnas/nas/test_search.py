@@ -8,13 +8,9 @@ import pytest
 from filelock import FileLock
 
 import hwnas
-from hardware.load import load_device
-from hwnas.datasets import synthetic_dataset
 from hwnas.inference import Scores
 from hwnas.nas.job import prepare
-from hwnas.nas.trials import successive_halving
 from hwnas.runs.history import read_front
-from hwnas.runs.run import Run
 from hwnas.runs.settings import Settings
 from search_spaces.architecture import Architecture
 from search_spaces.layout import REFERENCES
@@ -136,16 +132,16 @@ def test_trials_pick_a_supernet_within_the_same_total_of_steps(tiny_search, tmp_
     assert len(seen) == pytest.approx(2 * 192 / 8, abs=1)
 
 
-def test_successive_halving_keeps_the_network_that_can_learn(finished, tmp_path):
+def test_a_baseline_keeps_the_entrant_that_can_learn_and_fine_tunes_it(tiny_search, finished, tmp_path, monkeypatch):
     able = Architecture.read(finished.folder / "architecture.json")
     # At stride 32 a 32-pixel image has one anchor for all its objects.
     layout = able.layout.model_copy(update={"strides": (32,)})
     unable = Architecture.offered(
         lambda slot: (SMALLEST.get(slot.kind, slot.least),), REFERENCES["yolov8n"], layout, (32, 32), 3
     )
-    settings, dataset = (
-        Settings.of("search", device="stm32n6", batch_size=8),
-        synthetic_dataset(finished.folder / "data"),
-    )
-    run = Run(tmp_path, settings, dataset, load_device("stm32n6"), lambda _: None)
-    assert successive_halving(run, [unable, able], 120, rounds=1)[0] == 1
+    monkeypatch.setattr("hwnas.nas.job.random_entrants", lambda *_: [unable, able])
+    seen = []
+    result = hwnas.search(**tiny_search, strategy="random", out=tmp_path, on_progress=seen.append)
+    assert (result.verified, Architecture.read(tmp_path / "architecture.json")) == (True, able)
+    assert [point.kind for point in read_front(tmp_path)] == ["trial", "trial"]
+    assert len(seen) == pytest.approx(8 * 192 / 8, abs=1)

@@ -8,7 +8,8 @@ from hardware.operators import Limit
 from latency.differentiable.catalogue import catalogue
 from latency.graph.builder import GraphBuilder
 from latency.lowering import lower
-from search_spaces.spaces import SPACES, build_space
+from search_spaces.layout import Layout
+from search_spaces.spaces import SPACES, supernet_graph
 
 
 def walk(diagram, indices):
@@ -52,8 +53,8 @@ def test_placement_and_with_it_fusion_may_depend_on_a_width(tangle):
 
 @pytest.mark.parametrize(("block", "neck"), [("c2f", "pan"), ("grouped_c2f", "fpn"), ("inverted", "fpn_transposed")])
 def test_spaces_lower_as_in_the_simulator(block, neck):
-    device, space = load_device("rk3588"), SPACES["micro"].model_copy(update={"blocks": (block,), "necks": (neck,)})
-    assert_lowers_alike(build_space(space, device, (64, 64), 3), device, networks=2)
+    device, layout = load_device("rk3588"), Layout(block=block, neck=neck)
+    assert_lowers_alike(supernet_graph(SPACES["micro"], device, layout, (64, 64), 3), device, networks=2)
 
 
 def test_a_dense_block_takes_a_variant_for_each_sum_and_not_for_each_combination():
@@ -70,5 +71,6 @@ def test_a_dense_block_takes_a_variant_for_each_sum_and_not_for_each_combination
 
 @pytest.mark.parametrize("precision", ["head=int16", "backbone=w4a8,neck=fp16,head=int16"])
 def test_conversions_between_parts_lower_as_in_the_simulator(precision):
-    device, space = load_device("ax650n"), SPACES["micro"].model_copy(update={"blocks": ("c2f",), "necks": ("pan",)})
-    assert_lowers_alike(build_space(space, device, (64, 64), 3), device, networks=1, precision=precision)
+    device = load_device("ax650n")
+    graph = supernet_graph(SPACES["micro"], device, Layout(), (64, 64), 3)
+    assert_lowers_alike(graph, device, networks=1, precision=precision)
