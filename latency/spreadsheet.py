@@ -4,22 +4,26 @@ import csv
 import io
 import math
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import charset_normalizer
 
 from hardware.errors import InputError, suggest
+from latency.decimals import (
+    AMBIGUOUS,
+    marks_in,
+    own_decimal_mark,
+    parse_decimal,
+    without_spacing,
+)
 
 MAX_BYTES = 256 * 2**20
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 _DELIMITERS = ",;\t|"
 _LINES_ABOVE_HEADER = 50
 _FLAGS = dict.fromkeys(("yes", "y", "true", "1"), True) | dict.fromkeys(("no", "n", "false", "0"), False)
-# 1,234 and 1.234 are each a thousand in some countries and a little over one in the others.
-_AMBIGUOUS = re.compile(r"\+?[1-9]\d{0,2}([.,])\d{3}")
-_DECIMAL_MARK = re.compile(r"[+-]?[\d.,]*?([.,])\d+(?:e[+-]?\d+)?", re.IGNORECASE)
 
 Record = tuple[int, list[str]]
 """A line number and the cells on that line."""
@@ -45,12 +49,12 @@ class Row:
         text = self.text(column)
         if not text:
             return None
-        digits = _without_spacing(text)
-        mark = _own_decimal_mark(digits) or self.decimal_marks[column]
-        if mark is None and "," in digits and _AMBIGUOUS.fullmatch(digits):
+        digits = without_spacing(text)
+        mark = own_decimal_mark(digits) or self.decimal_marks[column]
+        if mark is None and "," in digits and AMBIGUOUS.fullmatch(digits):
             spellings = f"{digits.replace(',', '.')} or {digits.replace(',', '')}"
             raise self.error(f"{column} is {text!r}, which can be read in two ways. Write {spellings}.")
-        value = _parse(digits, mark or ".")
+        value = parse_decimal(digits, mark or ".")
         if not math.isfinite(value) or value < 0:
             raise self.error(f"{column} is {text!r}. Write a number that is not negative, with no unit.")
         return value
@@ -119,7 +123,7 @@ def _sheet(path: Path, columns: Sequence[str], records: Sequence[Record], delimi
                 "Put quotes around cells that hold the separator, such as numbers with a decimal comma."
             )
     lines = [dict(zip(columns, cells, strict=False)) for _, cells in records]
-    marks = {column: _decimal_marks(cells.get(column, "") for cells in lines) for column in columns}
+    marks = {column: marks_in(cells.get(column, "") for cells in lines) for column in columns}
     of_file = _only(set().union(*marks.values()))
     decimal_marks = {column: _only(found) or of_file for column, found in marks.items()}
     if delimiter == ";":
@@ -192,37 +196,5 @@ def _column_name(cell: str, spellings: Mapping[str, str]) -> str:
     return spellings.get("".join(words), "_".join(words))
 
 
-def _without_spacing(text: str) -> str:
-    """Spaces and apostrophes group thousands in some countries."""
-    return re.sub(r"(?<=\d)[\s'\u2019](?=\d{3}(?!\d))", "", text)
-
-
-def _own_decimal_mark(digits: str) -> str | None:
-    """The decimal mark of a number that shows it beyond doubt."""
-    match = _DECIMAL_MARK.fullmatch(digits)
-    if not match or _AMBIGUOUS.fullmatch(digits):
-        return None
-    return match[1] if digits.count(match[1]) == 1 else _other(match[1])
-
-
-def _decimal_marks(cells: Iterable[str]) -> set[str]:
-    return {mark for cell in set(cells) if (mark := _own_decimal_mark(_without_spacing(cell)))}
-
-
 def _only(marks: set[str]) -> str | None:
     return next(iter(marks)) if len(marks) == 1 else None
-
-
-def _other(mark: str) -> str:
-    return "," if mark == "." else "."
-
-
-def _parse(digits: str, mark: str) -> float:
-    """NaN for anything but a number."""
-    whole, _, fraction = digits.partition(mark)
-    if re.fullmatch(rf"[+-]?\d{{1,3}}(\{_other(mark)}\d{{3}})+", whole):
-        whole = whole.replace(_other(mark), "")
-    try:
-        return float(f"{whole}.{fraction}" if mark in digits else whole)
-    except ValueError:
-        return math.nan

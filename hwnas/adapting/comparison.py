@@ -11,7 +11,7 @@ from hwnas.adapting.record import Difference
 from hwnas.adapting.runtime import Values, run
 from hwnas.adapting.tail import selects
 from hwnas.datasets import Dataset
-from hwnas.quantization.images import pixels_of
+from hwnas.inference.frames import pixels_of
 from latency.graph.ir import Graph
 from latency.graph.onnx_reader import from_onnx
 from latency.graph.onnx_runner import runnable

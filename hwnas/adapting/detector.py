@@ -10,9 +10,8 @@ from hwnas.adapting.convention import paired
 from hwnas.adapting.cutting import cut_at_head
 from hwnas.adapting.source import Source, load_source
 from hwnas.adapting.tail import tail_of
-from hwnas.inference.detector import class_names
 from latency.graph.ir import Graph
-from latency.graph.marks import ONE_TO_ONE, is_paired
+from latency.graph.marks import ONE_TO_ONE, class_names, is_paired
 from latency.graph.onnx_reader import blaming, canonical_form, from_onnx
 from latency.graph.onnx_runner import runnable
 from latency.graph.size import SizeLike, parse_size

@@ -18,7 +18,7 @@ from hwnas.datasets import Dataset
 from hwnas.deploy.export import BOX_BINS_KEY
 from hwnas.deploy.splicing import Host
 from hwnas.detection.decoding import OUTPUT
-from hwnas.quantization.images import PICTURE_CHANNELS, require_picture_input
+from hwnas.inference.frames import PICTURE_CHANNELS, require_picture_input
 from hwnas.runs.settings import Settings
 from latency.graph.ir import Graph
 from latency.graph.marks import UNPAIRED

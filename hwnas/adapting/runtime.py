@@ -7,7 +7,7 @@ import onnx
 
 from hardware.errors import InputError
 from latency.graph.onnx_runner import open_session, reason
-from latency.graph.reading.file import captured
+from latency.graph.reading.walking import captured
 
 _NEWEST_IR_VERSION = 10
 """`onnx` writes newer versions than ONNX Runtime opens, though they only add element types."""

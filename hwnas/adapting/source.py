@@ -9,13 +9,14 @@ import onnx
 from onnx import TensorProto, numpy_helper
 
 from hardware.errors import InputError
-from hwnas.inference.detector import stated_size
 from latency.graph.ir import Graph
+from latency.graph.marks import stated_size
 from latency.graph.reading.constants import placeholder
-from latency.graph.reading.file import all_nodes, all_tensors, execution_order, load_model
+from latency.graph.reading.file import load_model
 from latency.graph.reading.importer import Importer
 from latency.graph.reading.inputs import declared_shape
 from latency.graph.reading.side_files import embed_side_files
+from latency.graph.reading.walking import all_nodes, all_tensors, execution_order
 from latency.graph.size import Size
 
 MAX_VALUES = 2**29

@@ -9,8 +9,9 @@ from hwnas.adapting.runtime import excerpt
 from hwnas.adapting.source import Source
 from hwnas.deploy.splicing import at_opset
 from latency.graph.ir import Graph
-from latency.graph.reading.file import all_nodes, opsets, rename_locals
+from latency.graph.reading.file import opsets
 from latency.graph.reading.inputs import declared_shape
+from latency.graph.reading.walking import all_nodes, rename_locals
 from latency.graph.rewrites.channels_first import TO_FIRST
 from latency.graph.rewrites.editing import pruned
 

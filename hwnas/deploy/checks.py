@@ -8,7 +8,7 @@ from flax import nnx
 from hardware.errors import InputError
 from hardware.schema import Device
 from hwnas.datasets import Sample
-from hwnas.quantization.images import pixels_of
+from hwnas.inference.frames import pixels_of
 from hwnas.training.steps import Trained
 from latency.graph.ir import Graph
 from latency.graph.onnx_runner import runner

@@ -12,8 +12,9 @@ from hwnas.datasets import Dataset
 from hwnas.deploy.delivery import deliver_graph
 from hwnas.deploy.order import Order
 from hwnas.deploy.splicing import host_of
+from hwnas.inference.frames import require_picture_input
 from hwnas.nas.budgets import Budgets
-from hwnas.quantization.images import FOLDER, require_picture_input
+from hwnas.quantization.images import FOLDER
 from hwnas.reports.run import write_report
 from hwnas.runs.files import write_record
 from hwnas.runs.finished import dataset_of, device_of, finished_run

@@ -1,6 +1,5 @@
 """An ONNX detector in the Ultralytics convention, run by ONNX Runtime."""
 
-import ast
 from pathlib import Path
 
 import numpy as np
@@ -8,17 +7,15 @@ import onnx
 import onnxruntime
 
 from hardware.errors import InputError
-from latency.graph.marks import needs_nms
+from latency.graph.marks import class_names, needs_nms, stated_size
 from latency.graph.onnx_reader import blaming
 from latency.graph.onnx_runner import open_session, reason
 from latency.graph.reading.file import load_model
 from latency.graph.reading.side_files import embed_side_files
-from latency.graph.size import Size
 
 # For a model with a free input size that does not say at which it was trained.
 DEFAULT_SIDE_PX = 640
 MAX_INPUT_VALUES = 2**28
-MAX_METADATA_CHARACTERS = 2**20
 
 _INPUT_TYPES = {"tensor(float)": np.float32, "tensor(float16)": np.float16}
 
@@ -91,29 +88,3 @@ def _open_file(path: Path) -> onnxruntime.InferenceSession:
 
 def _shape_text(shape: tuple[object, ...]) -> str:
     return "x".join(str(side) if isinstance(side, int) else "?" for side in shape)
-
-
-def _literal(text: str) -> object:
-    try:
-        return ast.literal_eval(text) if len(text) <= MAX_METADATA_CHARACTERS else None
-    except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
-        return None
-
-
-def class_names(text: str) -> tuple[str, ...]:
-    """From a mapping of numbers to names, in Python's or JSON's spelling, or from a list."""
-    names = _literal(text)
-    if isinstance(names, dict):
-        by_number = {str(key): name for key, name in names.items()}
-        names = [by_number.get(str(number)) for number in range(len(names))]
-    if isinstance(names, list | tuple) and all(isinstance(name, str | int) for name in names):
-        return tuple(str(name).strip() for name in names)
-    return ()
-
-
-def stated_size(text: str) -> Size | None:
-    """The height and width in `imgsz` metadata."""
-    match _literal(text):
-        case [int(height), int(width)] if height > 0 and width > 0:
-            return height, width
-    return None

@@ -11,6 +11,7 @@ from hardware.schema import Device
 from hwnas.nas.candidates import Candidate
 from hwnas.runs.checkpoints import Checkpoints
 from hwnas.runs.files import read_record, write_record
+from hwnas.runs.finished import finished_run
 from hwnas.runs.history import Point
 from hwnas.runs.result import Result
 from hwnas.runs.settings import Settings
@@ -49,7 +50,7 @@ class Parent(NamedTuple):
         folder = Path(str(settings.supernet))
         if not ((folder / "supernet.json").is_file() and (folder / "result.json").is_file()):
             raise InputError(f"{folder} holds no trained supernet. Give --supernet a finished search that trained one.")
-        outline, result = read_record(folder / "supernet.json", Outline), read_record(folder / "result.json", Result)
+        outline, result = read_record(folder / "supernet.json", Outline), finished_run(folder)
         if settings.space is not None or settings.strategy != "gradient":
             raise InputError("A supernet brings its own space and strategy. Leave out --space and --strategy.")
         if settings.input_size not in (None, outline.input_size):

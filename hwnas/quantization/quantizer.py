@@ -10,9 +10,9 @@ import onnx
 from hardware.schema import Device
 from hwnas.deploy.export import own_host
 from hwnas.deploy.splicing import Host
+from hwnas.inference.frames import pixels_of
 from hwnas.quantization.biases import bias_shifts, shift_quantized
 from hwnas.quantization.fidelity import drift
-from hwnas.quantization.images import pixels_of
 from hwnas.quantization.qdq import VERSIONS, sealed, to_qdq
 from hwnas.quantization.ranges import observe
 from latency.graph.ir import Graph

@@ -1,10 +1,12 @@
 """What a network's activations are like on the calibration images."""
 
 from collections.abc import Iterable, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 import onnx
+from scipy.cluster.hierarchy import DisjointSet
 
 from hardware.schema import Quantization
 from latency.graph.ir import Graph
@@ -17,7 +19,8 @@ Ranges = dict[str, tuple[float, float]]
 _LOWEST_LOGIT = -8.0
 """A score of 0.0003, under any threshold. Background goes far lower, and would take most of the integers."""
 _FLAT_BELOW = {"Swish": _LOWEST_LOGIT, "Sigmoid": _LOWEST_LOGIT, "HardSwish": -3.0}
-_MOVES = ("Concat", "Split", "Slice", "MaxPool", "Resize")
+MOVES = ("Concat", "MaxPool", "Resize", "Slice", "Split")
+"""Operators that can move integers without rescaling them."""
 
 
 class Observed(NamedTuple):
@@ -63,12 +66,9 @@ def _summary(x: np.ndarray) -> tuple[float, float, np.ndarray]:
 
 def _shared(network: Graph, ranges: Ranges) -> Ranges:
     """Tensors between which values are only moved take one range, which covers them all."""
-    groups: dict[str, set[str]] = {}
-    for node in (node for node in network.nodes if node.op in _MOVES):
-        names = [name for name in (*node.inputs, *node.outputs) if name in ranges]
-        joined = set(names).union(*(groups.get(name, ()) for name in names))
-        groups |= dict.fromkeys(joined, joined)
-    return ranges | {
-        name: (min(ranges[other][0] for other in group), max(ranges[other][1] for other in group))
-        for name, group in groups.items()
-    }
+    sharing = DisjointSet(ranges)
+    for node in (node for node in network.nodes if node.op in MOVES):
+        for pair in pairwise(name for name in (*node.inputs, *node.outputs) if name in ranges):
+            sharing.merge(*pair)
+    groups = {name: [ranges[other] for other in sharing.subset(name)] for name in ranges}
+    return {name: (min(low for low, _ in group), max(high for _, high in group)) for name, group in groups.items()}

@@ -7,7 +7,6 @@ from pathlib import Path
 from hardware.errors import InputError
 from hwnas.adapting.record import Adaptation
 from hwnas.reports.run import write_report
-from hwnas.runs.files import read_record
 from hwnas.runs.finished import dataset_of, device_of, finished_run
 from hwnas.runs.result import Result
 
@@ -27,7 +26,7 @@ def report(
     folders = [baselines] if isinstance(baselines, str | Path) else baselines
     others = [_comparable(finished_run(Path(folder)), result) for folder in folders]
     with suppress(InputError):  # Any other run lacks its fields.
-        result = read_record(result.folder / "result.json", Adaptation).model_copy(update={"folder": result.folder})
+        result = finished_run(result.folder, Adaptation)
     # A shell pattern such as runs/* names the run itself too.
     others = [other for other in others if not other.folder.samefile(result.folder)]
     return write_report(result, device_of(result), dataset_of(result, data), others)

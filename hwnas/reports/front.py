@@ -49,8 +49,8 @@ def front_chart(result: Result, baselines: Sequence[Result]) -> Values | None:
         axes.plot(result.latency_ms, result.map50_95, **STAR)
         for series in _SERIES.values():
             if own := [(mark.latency_ms, mark.map50_95) for mark in others if mark.series is series]:
-                look = {"color": series.colour, "markerfacecolor": series.colour if series.on_val else "white"}
-                axes.plot(*zip(*own, strict=True), series.marker, markersize=6, label=series.title, **look)
+                (dots,) = axes.plot(*zip(*own, strict=True), series.marker, color=series.colour, label=series.title)
+                dots.set_markerfacecolor(series.colour if series.on_val else "white")
         if best := pareto_front([mark for mark in others if mark.series is _SERIES["subnet"]]):
             axes.plot(*zip(*best, strict=True), color=TEAL, linewidth=1, drawstyle="steps-post", zorder=1)
         if budget_ms := result.settings.max_latency_ms:

@@ -1,6 +1,5 @@
 """A run's `report.html`."""
 
-import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -14,11 +13,9 @@ from hwnas.reports.front import front_chart
 from hwnas.reports.page import Chapter, Values, page, sections
 from hwnas.reports.pictures import pictures
 from hwnas.reports.profiles import cost_sections, network_section
+from hwnas.reports.typed import next_steps, typed_settings
 from hwnas.runs.files import write_atomically
 from hwnas.runs.result import Result
-from hwnas.runs.settings import Settings
-
-_DEMANDS = {"max_latency_ms", "max_memory_kib", "max_weights_kib", "min_fps", "on_chip", "precision", "qat"}
 
 
 def write_report(result: Result, device: Device, dataset: Dataset | None, baselines: Sequence[Result] = ()) -> Path:
@@ -39,8 +36,8 @@ def write_report(result: Result, device: Device, dataset: Dataset | None, baseli
         *sections(
             ("Classes", "classes.html", lambda: {"result": result} if result.per_class else None),
             ("Detections", "pictures.html", lambda: _detections(result, device, scored) if scored else None),
-            ("Next", "next.html", lambda: {"steps": _next_steps(result, scored)}),
-            ("Settings", "settings.html", lambda: _settings(settings)),
+            ("Next", "next.html", lambda: {"steps": next_steps(result, scored)}),
+            ("Settings", "settings.html", lambda: typed_settings(settings)),
         ),
     ]
     title = f"{result.folder.resolve().name} on {result.device}"
@@ -50,63 +47,3 @@ def write_report(result: Result, device: Device, dataset: Dataset | None, baseli
 
 def _detections(result: Result, device: Device, dataset: Dataset) -> Values:
     return pictures(run_detector(result.folder, result.settings, device), dataset)
-
-
-def _next_steps(result: Result, dataset: Dataset | None) -> dict[str, str]:
-    """Commands, by their purpose. They run from the folder in which the run was started."""
-    settings, run = result.settings, result.folder
-    device = _words("--device", settings.device)
-    data = _words("--data", settings.data) if settings.data else ""
-    if not result.verified:
-        return {"See what the chip makes of the file.": f"hwnas profile {_words(result.npu_model)} {device}"}
-    steps = {"Read how to compile the model with the vendor's tool.": _words("cat", run / "deploy" / "README.md")}
-    if dataset:
-        image = dataset.splits["val"][0].image
-        steps["Try it on a picture."] = _words("hwnas", "predict", result.model, _near(image), "--out", "pictures")
-    elif result.map50 is not None:
-        steps["Add sample detections to this page. DATA is the dataset, which has moved or changed."] = (
-            f"hwnas report {_words(run)} --data DATA"
-        )
-    if dataset and data and "test" in dataset.splits:
-        steps["Score it on the test split."] = f"hwnas evaluate {_words(result.model)} {data} --split test"
-    if settings.max_latency_ms and (run / "supernet.json").exists():
-        steps["If your board takes another time, put it for MS, and choose again from the trained supernet."] = (
-            f"hwnas search --supernet {_words(run)} {data + ' ' if data else ''}{device} "
-            f"{_demands(settings)} --measured-ms MS --out runs/corrected"
-        )
-    return steps
-
-
-def _demands(settings: Settings) -> str:
-    """The flags that a derived search must repeat, or its winner could break a budget that this one kept."""
-    given = settings.model_dump(include=_DEMANDS, exclude_defaults=True)
-    return " ".join(
-        f"--{_flag(key)}" if value is True else _words(f"--{_flag(key)}", _as_typed(value))
-        for key, value in given.items()
-    )
-
-
-def _words(*words: str | Path) -> str:
-    return shlex.join(map(str, words))
-
-
-def _near(path: Path) -> Path:
-    """From the working folder, if it lies inside."""
-    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
-
-
-def _settings(settings: Settings) -> Values:
-    given = settings.model_dump(exclude={"digests"}, exclude_none=True)
-    names = {"model": "from"} if settings.command == "search" else {}
-    shown = {_flag(names.get(key, key)): _as_typed(value) for key, value in given.items() if value is not False}
-    return {"settings": shown}
-
-
-def _flag(key: str) -> str:
-    return key.replace("_", "-")
-
-
-def _as_typed(value: object) -> str:
-    if isinstance(value, tuple):
-        return "x".join(map(str, value))
-    return "yes" if value is True else f"{value:.10g}" if isinstance(value, float) else str(value)

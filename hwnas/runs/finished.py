@@ -10,12 +10,12 @@ from hwnas.runs.files import read_record
 from hwnas.runs.result import Result
 
 
-def finished_run(folder: Path) -> Result:
+def finished_run(folder: Path, kind: type[Result] = Result) -> Result:
     if not (folder / "result.json").is_file():
         unfinished = (folder / "settings.json").is_file()
         remedy = "Repeat its command to finish it." if unfinished else "Give the --out folder of a search."
         raise InputError(f"{folder} holds no finished run. {remedy}")
-    return read_record(folder / "result.json", Result).model_copy(update={"folder": folder})
+    return read_record(folder / "result.json", kind).model_copy(update={"folder": folder})
 
 
 def device_of(run: Result) -> Device:

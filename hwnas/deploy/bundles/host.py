@@ -12,10 +12,9 @@ from hwnas.deploy.bundles.reference import decode
 from hwnas.deploy.bundles.rendering import render
 from hwnas.deploy.bundles.source import Recipe, Source
 from hwnas.detection.head import describe_head
-from hwnas.inference.detector import class_names
-from hwnas.quantization.images import PICTURE_CHANNELS, png
+from hwnas.inference.frames import PICTURE_CHANNELS, png
 from latency.graph.ir import Graph
-from latency.graph.marks import is_paired, needs_nms
+from latency.graph.marks import class_names, is_paired, needs_nms
 from latency.graph.onnx_runner import runner
 
 FORMAT_VERSION = 1

@@ -10,7 +10,7 @@ import onnx
 
 from hardware.schema import Device
 from hwnas.deploy.bundles.steps import Step
-from hwnas.quantization.images import frame_of, png
+from hwnas.inference.frames import frame_of, png
 from latency.graph.ir import Graph
 from latency.simulator import Plan
 

@@ -13,10 +13,11 @@ from latency.graph.ir import Graph, Node, Tensor
 from latency.graph.reading.attributes import canonical, plain_attributes
 from latency.graph.reading.constants import Constants, dtype_name
 from latency.graph.reading.dialects import INTEGER_FORMS, RUNTIME_DOMAIN, standard_form
-from latency.graph.reading.file import MAX_NODES, captured, execution_order, label, opsets
+from latency.graph.reading.file import MAX_NODES, opsets
 from latency.graph.reading.inputs import declared_shape, fix_input
 from latency.graph.reading.shapes import MAX_ELEMENTS, Inferred, ShapeError, Shapes, schema
 from latency.graph.reading.special_cases import SPECIAL_CASES, add_integer_operator
+from latency.graph.reading.walking import captured, execution_order, label
 from latency.graph.size import Size
 
 DATA_DEPENDENT = ("NonMaxSuppression", "NonZero", "Unique", "Compress", "If", "Loop", "Scan")

@@ -7,7 +7,8 @@ from typing import NamedTuple
 import onnx
 
 from hardware.errors import InputError
-from latency.graph.reading.file import MAX_FILE_BYTES, all_tensors
+from latency.graph.reading.file import MAX_FILE_BYTES
+from latency.graph.reading.walking import all_tensors
 
 
 class Extent(NamedTuple):

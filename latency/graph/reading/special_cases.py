@@ -17,8 +17,9 @@ from latency.graph.ir import Tensor
 from latency.graph.reading.attributes import plain_attributes
 from latency.graph.reading.constants import dtype_name
 from latency.graph.reading.dialects import float_form
-from latency.graph.reading.file import MAX_NODES, label, rename_locals
+from latency.graph.reading.file import MAX_NODES
 from latency.graph.reading.shapes import MAX_ELEMENTS, ShapeError
+from latency.graph.reading.walking import label, rename_locals
 
 if TYPE_CHECKING:
     from latency.graph.reading.importer import Importer

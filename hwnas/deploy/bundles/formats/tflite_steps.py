@@ -6,13 +6,11 @@ from scipy.cluster.hierarchy import DisjointSet
 
 from hwnas.deploy.bundles.formats.translating import UntranslatableError
 from hwnas.deploy.bundles.steps import Step
+from hwnas.quantization.ranges import MOVES
 from latency.graph.ir import Graph
 
 BYTES: Step = (1 / 255, -128)
 SIGMOID: Step = (1 / 256, -128)
-
-# These kernels move integers without rescaling them.
-MOVES = ("Concat", "MaxPool", "Resize", "Slice", "Split")
 
 
 def tflite_steps(graph: Graph, calibrated: Mapping[str, Step]) -> dict[str, Step]:
