@@ -42,12 +42,9 @@ def candidate(graph: Graph, layout: Layout, size: Size, classes: int, budgets: B
     return Candidate(layout, size, classes, graph, least, most)
 
 
-def candidates_of(space: Space, sizes: Sequence[Size], classes: int, budgets: Budgets) -> list[Candidate]:
-    return [
-        candidate(graph, layout, size, classes, budgets)
-        for size in sizes
-        for layout, graph in supernets(space, budgets.device, size, classes).items()
-    ]
+def candidates_of(space: Space, size: Size, classes: int, budgets: Budgets) -> list[Candidate]:
+    layouts = supernets(space, budgets.device, size, classes)
+    return [candidate(graph, layout, size, classes, budgets) for layout, graph in layouts.items()]
 
 
 def reachable_ranges(candidates: Sequence[Candidate], budgets: Budgets) -> list[Range]:
@@ -78,14 +75,18 @@ def within_budgets(candidates: Sequence[Candidate], budgets: Budgets, space: str
 
 
 def member_at_budget(candidate: Candidate, budgets: Budgets, random: np.random.Generator | None = None) -> Selection:
-    """A network that just keeps the budgets: all its choices at about one level, or with `random` at any."""
+    """A network that just keeps the budgets: all its choices at about one level, or with `random` at any.
+
+    Activations do not follow the level, or they would fill the budget: each is the cheapest, or a uniform draw.
+    """
     choices = candidate.graph.choices
     offsets = np.linspace(0.75, 1, len(choices)) if random is None else random.random(len(choices))
-    spread = 0.25 if random is None else 1.0
+    spread, activation_shares = (0.25, 0 * offsets) if random is None else (1.0, offsets)
+    is_activation = [_is_activation(choice) for choice in choices]
 
     def at(level: float) -> Selection:
-        shares = np.clip(level * (1 + spread) - (1 - offsets), 0, 1)
-        return {c.name: _option(c, share, random is None) for c, share in zip(choices, shares, strict=True)}
+        shares = np.where(is_activation, activation_shares, np.clip(level * (1 + spread) - (1 - offsets), 0, 1))
+        return {choice.name: _option(choice, share) for choice, share in zip(choices, shares, strict=True)}
 
     level = highest_level(lambda level: budgets.usage(budgets.simulate(candidate.graph.select(at(level)))) <= 1)
     return corner(candidate.graph, 0) if level is None else at(level)
@@ -93,7 +94,7 @@ def member_at_budget(candidate: Candidate, budgets: Budgets, random: np.random.G
 
 def largest_plain(graph: Graph) -> Selection:
     """The largest network with the cheapest activations: a costlier one uses a budget without adding capacity."""
-    return {choice.name: _option(choice, 1.0, plain=True) for choice in graph.choices}
+    return {choice.name: choice.options[0 if _is_activation(choice) else -1] for choice in graph.choices}
 
 
 def highest_level(fits: Callable[[float], bool]) -> float | None:
@@ -108,8 +109,10 @@ def highest_level(fits: Callable[[float], bool]) -> float | None:
     return best
 
 
-def _option(choice: Choice, share: float, plain: bool) -> int | str:
-    """The option that lies `share` of the way along. A `plain` network keeps the first activation."""
-    if plain and isinstance(choice.options[0], str):
-        return choice.options[0]
+def _is_activation(choice: Choice) -> bool:
+    return isinstance(choice.options[0], str)
+
+
+def _option(choice: Choice, share: float) -> int | str:
+    """The option that lies `share` of the way along."""
     return choice.options[min(int(share * len(choice.options)), len(choice.options) - 1)]

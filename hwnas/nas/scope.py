@@ -1,5 +1,6 @@
 """Which space a search covers, and at which input sizes."""
 
+import functools
 import math
 from collections.abc import Sequence
 
@@ -23,20 +24,23 @@ def scope(settings: Settings, dataset: Dataset, budgets: Budgets) -> tuple[str, 
     classes = len(dataset.classes)
     name, *larger = SPACES if settings.space is None else [settings.space]
 
-    def at_largest_size(name: str) -> list[Candidate]:
-        space, sizes = _fitted(name, settings, dataset)
-        return candidates_of(space, sizes[-1:], classes, budgets)
+    fitted = functools.cache(lambda name: _fitted(name, settings, dataset))
 
-    largest = at_largest_size(name)
+    @functools.cache
+    def at(name: str, size: Size) -> list[Candidate]:
+        return candidates_of(fitted(name)[0], size, classes, budgets)
+
+    def largest_that_fit(name: str) -> list[Candidate]:
+        """The layouts at the largest size at which any network of the space fits."""
+        by_size = (at(name, size) for size in reversed(fitted(name)[1]))
+        return next((layouts for layouts in by_size if any(budgets.usage(c.least) <= 1 for c in layouts)), [])
+
     for next_name in larger:
-        if _large_enough(largest, budgets):
+        layouts = largest_that_fit(name)
+        if not layouts or _large_enough(layouts, budgets) or not largest_that_fit(next_name):
             break
-        following = at_largest_size(next_name)
-        if all(budgets.usage(c.least) > 1 for c in following):
-            break
-        name, largest = next_name, following
-    space, sizes = _fitted(name, settings, dataset)
-    return name, [*candidates_of(space, sizes[:-1], classes, budgets), *largest]
+        name = next_name
+    return name, [candidate for size in fitted(name)[1] for candidate in at(name, size)]
 
 
 def _large_enough(layouts: Sequence[Candidate], budgets: Budgets) -> bool:

@@ -12,7 +12,7 @@ _MOST_SAMPLES = 5000
 
 
 def fitted_sizes(samples: Sequence[Sample], long_sides: Sequence[int]) -> list[Size]:
-    """For each longer side, the shape that the images fill best. Of those that would enlarge them, only the first."""
+    """For each longer side, the shape that the images fill best. Sides well beyond their own are left out."""
     shapes = np.array([(sample.height, sample.width) for sample in _some(samples)])
     native = np.median(shapes.max(1))
     sides = [side for side in sorted(long_sides) if side < native + SIZE_STEP] or [min(long_sides)]
