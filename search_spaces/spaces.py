@@ -149,7 +149,7 @@ def supernet_graph(space: Space, device: Device, layout: Layout, input_size: Siz
             f"{device.name} runs no convolution of size {' or '.join(map(str, space.kernels))} followed by "
             f"{' or '.join(space.activations)}. Add another kernel or activation to the space, or to the device file."
         )
-    alignment = math.lcm(device.channel_alignment, GROUPS)
+    alignment = width_step(device)
 
     def offer(slot: Slot) -> tuple[Option, ...]:
         if slot.kind == "width":
@@ -166,6 +166,11 @@ def supernet_graph(space: Space, device: Device, layout: Layout, input_size: Siz
 def corner(graph: Graph, end: Literal[0, -1]) -> Selection:
     """The smallest network, which takes each choice's first option, or the largest, which takes its last."""
     return {choice.name: choice.options[end] for choice in graph.choices}
+
+
+def width_step(device: Device) -> int:
+    """Searched widths are multiples of this, so that they are aligned and divide into groups."""
+    return math.lcm(device.channel_alignment, GROUPS)
 
 
 def aligned(channels: float, alignment: int) -> int:

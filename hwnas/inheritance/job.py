@@ -110,5 +110,5 @@ def prepare(given: Settings) -> Search:
         f"the residual block that ends at {name} is left out, since {device.name}'s NPU cannot run {reason}"
         for name, reason in offers.dropped.items()
     )
-    ranges = reachable_ranges(candidates, budgets)
-    return SearchFromModel(settings, dataset, budgets, source, ranges, strategy, start, dropped)
+    ranges, reach = reachable_ranges(candidates, budgets), budgets.usage(candidates[0].most)
+    return SearchFromModel(settings, dataset, budgets, source, ranges, reach, strategy, start, dropped)

@@ -51,6 +51,8 @@ def explore(
     warm_up, period = (int(_WARM_UP_SHARE * steps), _ARCHITECTURE_PERIOD) if trained_with_seed is None else (0, 1)
     split_seed = run.settings.seed if trained_with_seed is None else trained_with_seed
     steers = (np.arange(steps) >= warm_up) & (np.arange(steps)[::-1] % period == 0)
+    # A largest network that is to teach the winner gets every other weight step. Else it would hardly be sampled.
+    trains_largest = (np.arange(steps)[::-1] % period == 1) & (run.settings.distil and teacher is None)
     learner, checkpoints = Learner(supernet, run.settings.batch_size, teacher), Checkpoints(run.folder, "search")
     start, state = checkpoints.restore(SearchState(learner.start(), control.start(mask, len(costs.budgets.measures))))
     training, controller = learner.place(state.training), state.controller
@@ -63,7 +65,7 @@ def explore(
         random, p = np.random.default_rng((run.settings.seed, step)), control.probabilities(controller, mask)
         networks = control.sample(p, random, costs.batch)
         # The largest options fade out over the warm-up. Else narrow ones would win by having been trained more.
-        network = np.where(random.random(len(p)) * warm_up > step, costs.largest, networks[0])
+        network = np.where((random.random(len(p)) * warm_up > step) | trains_largest[step], costs.largest, networks[0])
         gates = one_hot(supernet.graph.choices, costs.selection(network))
         batch = next(architecture_batches if steers[step] else weight_batches)
         loss, for_weights, for_gates = learner.gradients(training.weights, gates, batch)

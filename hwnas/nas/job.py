@@ -10,7 +10,7 @@ from hardware.schema import Device
 from hwnas.datasets import Dataset
 from hwnas.deploy.checks import require_runnable
 from hwnas.deploy.delivery import deliver
-from hwnas.nas.baselines import random_entrants, scaled_entrants
+from hwnas.nas.baselines import ENTRANTS, random_entrants, scaled_entrants
 from hwnas.nas.budgets import LEAST_USAGE, Budgets
 from hwnas.nas.candidates import (
     Range,
@@ -19,7 +19,7 @@ from hwnas.nas.candidates import (
     within_budgets,
 )
 from hwnas.nas.scope import scope
-from hwnas.nas.stored import Parent, stored_supernet, timing_correction
+from hwnas.nas.stored import Parent, stored_supernet, supernet_folder, timing_correction
 from hwnas.nas.strategies import Gradient, Halving, Strategy
 from hwnas.nas.winner import Winner, chosen_once
 from hwnas.runs.progress import OnProgress
@@ -40,24 +40,32 @@ _EXPECTED_TABLE_SHARE = 0.9
 
 @dataclass(frozen=True)
 class Search:
-    """A search whose input has been checked, and whose budgets can be met. `source` names its networks in words."""
+    """A search whose input has been checked, and whose budgets can be met.
+
+    Attributes:
+        source: names its networks in words.
+        reach: the share of the tightest budget that the largest network takes, among supernets of which any fits.
+    """
 
     settings: Settings
     dataset: Dataset
     budgets: Budgets
     source: str
     ranges: list[Range]
+    reach: float
     strategy: Strategy
 
     @functools.cached_property
     def warnings(self) -> list[str]:
         """What is better known before the training than after."""
         warnings = list(self.dataset.warnings)
-        if (usage := max(high / measure.limit for measure, _, high in self.ranges)) < LEAST_USAGE:
+        if self.reach < LEAST_USAGE:
             warnings.append(
-                f"the largest network of {self.source} uses only {usage:.0%} of the budget, so there is little to "
-                "choose; a larger --input-size, --space or model would use more"
+                f"the largest network of {self.source} uses only {self.reach:.0%} of the budget, so there is little "
+                "to choose; a larger --input-size, --space or model would use more"
             )
+        if isinstance(self.strategy, Halving) and (count := len(self.strategy.entrants)) < ENTRANTS:
+            warnings.append(f"only {count} such network(s) use the budget, where this baseline would enter {ENTRANTS}")
         if self.budgets.table is not None:
             share = table_latency(self.strategy.stages[-1][0], self.budgets.device, self.budgets.table).table_share
             if share < _EXPECTED_TABLE_SHARE:
@@ -78,11 +86,24 @@ class Search:
         winner, network = chosen_once(run, self.strategy.choose, Winner[Architecture], Architecture.graph)
         teacher = None
         if self.settings.distil:
-            supernet = stored_supernet(Path(self.settings.supernet or run.folder))
+            supernet = stored_supernet(
+                supernet_folder(Path(self.settings.supernet)) if self.settings.supernet else run.folder
+            )
             teacher = Trained(extract(supernet, corner(supernet.graph, -1)), {})
         trained = fit(run, network, self.strategy.stages[-1][1], teacher=teacher)
         result = deliver(run, winner.architecture, trained, self.budgets, winner.predicted_latency_ms)
-        return result.model_copy(update={"unrepaired_latency_ms": winner.unrepaired_latency_ms})
+        warnings = (*result.warnings, *self._unused(winner.architecture))
+        return result.model_copy(update={"unrepaired_latency_ms": winner.unrepaired_latency_ms, "warnings": warnings})
+
+    def _unused(self, winner: Architecture) -> list[str]:
+        """Costs rise in steps, and at a spill or a plateau of memory the next step may be over the budget."""
+        usage = self.budgets.usage(self.budgets.simulate(winner.graph()))
+        if usage >= LEAST_USAGE or self.reach < LEAST_USAGE:
+            return []
+        return [
+            f"the winner uses only {usage:.0%} of its tightest budget, as the next larger networks break one; "
+            "another --input-size may use more"
+        ]
 
 
 def prepare(settings: Settings) -> Search:
@@ -104,7 +125,7 @@ def prepare(settings: Settings) -> Search:
     else:
         outline, source = parent.outline, f"the supernet of {parent.folder}"
         candidates = [candidate(parent.graph_for(device), outline.layout, outline.input_size, outline.classes, budgets)]
-        settings = settings.having({"supernet": digest((parent.folder / "settings.json").read_bytes())})
+        settings = settings.having({"supernet": digest((parent.result.folder / "settings.json").read_bytes())})
 
     feasible, steps = within_budgets(candidates, budgets, source), total_steps(settings, dataset)
     strategy: Strategy
@@ -112,12 +133,14 @@ def prepare(settings: Settings) -> Search:
         strategy = Halving(random_entrants(feasible, budgets, settings.seed), steps)
     elif settings.strategy == "scaled":
         sizes = list(dict.fromkeys(c.size for c in candidates))
-        strategy = Halving(scaled_entrants(sizes, Layout(**settings.traits), len(dataset.classes), budgets), steps)
+        layout = Layout(channels=candidates[0].layout.channels, nms=candidates[0].layout.nms)
+        strategy = Halving(scaled_entrants(sizes, layout, len(dataset.classes), budgets), steps)
     else:
         strategy = Gradient.over(feasible, budgets, dataset.splits["train"], steps, parent)
     require_runnable(strategy.stages[-1][0], device)
     settings = settings.having(block_digests((c.layout, c.graph) for c in candidates))
-    return Search(settings, dataset, budgets, source, reachable_ranges(candidates, budgets), strategy)
+    ranges, reach = reachable_ranges(candidates, budgets), max(budgets.usage(c.most) for c in feasible)
+    return Search(settings, dataset, budgets, source, ranges, reach, strategy)
 
 
 def budgets_for(settings: Settings, device: Device, correction: float = 1.0) -> tuple[Settings, Budgets]:

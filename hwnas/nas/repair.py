@@ -13,16 +13,26 @@ def pick(costs: SpaceCosts, probabilities: np.ndarray) -> np.ndarray:
     """A probable network that uses the budgets and keeps them. The smallest network must be known to keep them.
 
     Moves are chosen on the differentiable model. Where the simulator then disagrees, the limits are tightened by
-    that much and the choice is made again.
+    that much and the choice is made again. If that leaves the budgets unused, as at a spill, the limits are bisected.
     """
-    limits = costs.budgets.limits
+    budgets, best, best_usage = costs.budgets, 0 * costs.largest, 0.0
+    limits, too_loose, too_tight = budgets.limits, None, None
     for _ in range(_ATTEMPTS):
         network = probable_within(costs, probabilities, limits)
-        room = costs.budgets.limits / costs.budgets.judge(costs.graph(network))
-        if room.min() >= 1:
-            return network
-        limits = np.where(room < 1, costs.predict(network[None])[0] * room * 0.999, limits)
-    return 0 * costs.largest
+        shares = budgets.judge(costs.graph(network)) / budgets.limits
+        if shares.max() > 1:
+            too_loose = limits
+        else:
+            too_tight = limits
+            if shares.max() > best_usage:
+                best, best_usage = network, shares.max()
+        if too_loose is None or best_usage >= LEAST_USAGE:
+            break
+        if too_tight is None:
+            limits = np.where(shares > 1, costs.predict(network[None])[0] / np.maximum(shares, 1) * 0.999, limits)
+        else:
+            limits = np.sqrt(too_loose * too_tight)
+    return best
 
 
 def probable_within(costs: SpaceCosts, probabilities: np.ndarray, limits: np.ndarray) -> np.ndarray:

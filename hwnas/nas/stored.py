@@ -17,11 +17,14 @@ from hwnas.runs.result import Result
 from hwnas.runs.settings import Settings
 from latency.graph.choices import Option
 from latency.graph.ir import Graph
+from latency.graph.onnx_reader import read_onnx
 from latency.graph.size import Size
+from latency.simulator import simulate
 from search_spaces.designer import Offer, Slot
 from search_spaces.layout import REFERENCES, Layout
-from search_spaces.spaces import allows
+from search_spaces.spaces import aligned, allows, width_step
 from search_spaces.supernet.module import Supernet
+from search_spaces.supernet.widening import widened
 from search_spaces.yolo import yolo
 
 
@@ -38,19 +41,23 @@ class Outline(BaseModel):
 
 
 class Parent(NamedTuple):
-    """A finished run with a supernet."""
+    """A finished run that a search derives from.
 
+    Attributes:
+        folder: holds the supernet. For a run that was itself derived, it is the folder of the one that trained it.
+        split_seed: gives the slice of the training split that the supernet has not learnt from.
+    """
+
+    result: Result
     folder: Path
     outline: Outline
-    result: Result
+    split_seed: int
 
     @classmethod
     def of(cls, settings: Settings, classes: tuple[str, ...]) -> Self:
         """The run that `settings` name, if it suits them and a dataset with these classes."""
-        folder = Path(str(settings.supernet))
-        if not ((folder / "supernet.json").is_file() and (folder / "result.json").is_file()):
-            raise InputError(f"{folder} holds no trained supernet. Give --supernet a finished search that trained one.")
-        outline, result = read_record(folder / "supernet.json", Outline), finished_run(folder)
+        folder = supernet_folder(named := Path(str(settings.supernet)))
+        outline, result = read_record(folder / "supernet.json", Outline), finished_run(named)
         if settings.space is not None or settings.strategy != "gradient":
             raise InputError("A supernet brings its own space and strategy. Leave out --space and --strategy.")
         if settings.input_size not in (None, outline.input_size):
@@ -61,15 +68,20 @@ class Parent(NamedTuple):
         if classes != result.classes:
             remedy = "Leave out --data." if result.settings.data is None else f"Give --data {result.settings.data}."
             raise InputError(f"The supernet in {folder} was trained on other classes. {remedy}")
-        return cls(folder, outline, result)
+        return cls(result, folder, outline, finished_run(folder).settings.seed)
 
     def graph_for(self, device: Device) -> Graph:
-        """The supernet's graph without the options that `device` would pad or leave to its CPU."""
+        """The supernet's graph without the options that `device` would pad or leave to its CPU.
+
+        A layer with no width left takes the next greater one that is aligned.
+        """
 
         def offer(slot: Slot) -> tuple[Option, ...]:
             stored = self.outline.options[slot.name]
             if kept := tuple(option for option in stored if allows(device, slot.kind, option)):
                 return kept
+            if slot.kind == "width":
+                return (aligned(int(stored[-1]), width_step(device)),)
             raise InputError(
                 f"{slot.name} of the supernet in {self.folder} is one of {list(stored)}, and none suits {device.name}. "
                 f"Search without --supernet, or derive from a search for {device.name}."
@@ -77,12 +89,18 @@ class Parent(NamedTuple):
 
         return self.outline.graph(offer)
 
+    def supernet_for(self, graph: Graph) -> Supernet:
+        """The trained supernet, with room for every option of a `graph_for` some device."""
+        stored = self.outline.options
+        options = {c.name: tuple(dict.fromkeys((*stored[c.name], *c.options))) for c in graph.choices}
+        return widened(stored_supernet(self.folder), self.outline.graph(lambda slot: options[slot.name]))
+
     def front(self, device: Device) -> list[Point]:
         """This run as a point, if its latency is for `device`."""
         if self.result.device != device.name or self.result.map50_95 is None:
             return []
         figures = {"latency_ms": self.result.latency_ms, "map50_95": self.result.map50_95}
-        return [Point(kind="run", label=self.folder.resolve().name, **figures)]
+        return [Point(kind="run", label=self.result.folder.resolve().name, **figures)]
 
 
 def timing_correction(settings: Settings, parent: Parent | None, device: Device) -> float:
@@ -93,7 +111,21 @@ def timing_correction(settings: Settings, parent: Parent | None, device: Device)
         raise InputError(
             f"--measured-ms is the timing of an earlier winner on {device.name}. Name its run with --supernet."
         )
-    return settings.measured_ms / parent.result.latency_ms
+    # Not the run's own figure, since the device may have been fitted again.
+    plan = simulate(read_onnx(parent.result.npu_model), device, parent.result.precision)
+    return settings.measured_ms / plan.latency_ms
+
+
+def supernet_folder(run: Path) -> Path:
+    """`run` if it trained a supernet, and else the run that it was derived from."""
+    folder, seen = run, set()
+    while (folder / "result.json").is_file() and folder not in seen:
+        if (folder / "supernet.json").is_file():
+            return folder
+        seen.add(folder)
+        folder = Path(finished_run(folder).settings.supernet or folder)
+    origin = "" if folder == run else f", from which {run} was derived,"
+    raise InputError(f"{folder}{origin} holds no trained supernet. Give --supernet a finished search that trained one.")
 
 
 def stored_supernet(folder: Path) -> Supernet:

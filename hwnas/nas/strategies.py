@@ -10,7 +10,7 @@ from hwnas.nas.candidates import Candidate
 from hwnas.nas.costs import SpaceCosts
 from hwnas.nas.exploration import explore
 from hwnas.nas.shortlist import shortlist
-from hwnas.nas.stored import Parent, store, stored_supernet
+from hwnas.nas.stored import Parent, store
 from hwnas.nas.trials import successive_halving
 from hwnas.nas.winner import Winner, conclude
 from hwnas.runs.history import add_to_front
@@ -78,10 +78,10 @@ class Gradient:
         candidates, members = zip(*self.finalists, strict=True)
         candidate = candidates[successive_halving(run, members, self.trial_steps, 1)[0] if self.trial_steps else 0]
         costs = SpaceCosts(candidate.graph, self.budgets)
-        supernet = (
-            stored_supernet(self.parent.folder) if self.parent else new_detector(candidate.graph, run.settings.seed)
-        )
-        seed = self.parent.result.settings.seed if self.parent else None
+        if self.parent:
+            supernet, seed = self.parent.supernet_for(candidate.graph), self.parent.split_seed
+        else:
+            supernet, seed = new_detector(candidate.graph, run.settings.seed), None
         supernet, probabilities = explore(run, costs, supernet, self.search_steps, seed)
         if self.parent:
             add_to_front(run.folder, self.parent.front(run.device))

@@ -28,7 +28,7 @@ def next_steps(result: Result, dataset: Dataset | None) -> dict[str, str]:
         )
     if dataset and data and "test" in dataset.splits:
         steps["Score it on the test split."] = f"hwnas evaluate {_words(result.model)} {data} --split test"
-    if settings.max_latency_ms and (run / "supernet.json").exists():
+    if settings.max_latency_ms and ((run / "supernet.json").exists() or settings.supernet):
         steps["If your board takes another time, put it for MS, and choose again from the trained supernet."] = (
             f"hwnas search --supernet {_words(run)} {data + ' ' if data else ''}{device} "
             f"{_demands(settings)} --measured-ms MS --out runs/corrected"

@@ -8,14 +8,17 @@ from flax import nnx
 from hardware.errors import InputError
 from hardware.load import load_device
 from latency.graph.builder import GraphBuilder
+from latency.graph.onnx_runner import runnable, runner
 from latency.graph.onnx_writer import to_onnx
 from search_spaces.blocks import BLOCKS
 from search_spaces.layout import Layout
-from search_spaces.spaces import SPACES, supernet_graph
+from search_spaces.spaces import SPACES, corner, supernet_graph
 from search_spaces.supernet import operations
 from search_spaces.supernet.extract import extract, fold
 from search_spaces.supernet.gates import one_hot
 from search_spaces.supernet.module import Supernet
+from search_spaces.supernet.widening import widened
+from search_spaces.yolo import yolo
 
 LAYOUTS = [
     Layout(),
@@ -97,3 +100,22 @@ def test_groups_whose_width_varies_must_be_separate_segments():
     x = g.conv(g.input(3, 8, 8), g.choice("width", (8, 16)))
     with pytest.raises(InputError, match=r"\[width\] \* 4"):
         Supernet(g.build(g.conv(x, 16, groups=4)))
+
+
+@pytest.mark.parametrize("layout", [LAYOUTS[index] for index in (0, 1, 3, 5)], ids=str)
+def test_a_widened_supernet_computes_the_same_with_its_new_channels_on(layout):
+    random = np.random.default_rng(0)
+    narrow = perturbed(supernet_graph(SPACE, load_device("stm32n6"), layout, (32, 32), 3), random)
+    options = {
+        c.name: (*c.options, c.options[-1] + 12) if "width" in c.name else c.options for c in narrow.graph.choices
+    }
+    wide = widened(narrow, yolo(lambda slot: options[slot.name], SPACE.scale, layout, (32, 32), 3))
+
+    def outputs(supernet):
+        # Folded without statistics, which leaves each kernel and bias as it is.
+        network = fold(extract(supernet, corner(supernet.graph, -1)), {})
+        return runner(runnable(network))(np.random.default_rng(1).random((1, 3, 32, 32), np.float32))
+
+    assert wide.layers["backbone.stem.conv"].bias.shape == (16 + 12,)
+    for found, expected in zip(outputs(wide), outputs(narrow), strict=True):
+        np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-5)

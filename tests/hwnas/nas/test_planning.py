@@ -3,11 +3,14 @@
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import hardware
 import hwnas
 from hardware.load import load_device
+from hwnas.nas.budgets import Budgets
+from hwnas.nas.candidates import candidate, member_at_budget
 from hwnas.nas.job import prepare
 from hwnas.nas.stored import Outline, Parent
 from hwnas.runs.settings import Settings
@@ -73,6 +76,30 @@ def test_the_space_follows_the_budget():
     assert [plan(max_weights_kib=kib).settings.space for kib in (200, 1500, 6000)] == ["micro", "nano", "small"]
 
 
+def test_a_larger_space_is_taken_even_if_memory_allows_only_its_smaller_sizes(monkeypatch):
+    for name, sizes in {"micro": ((128, 128),), "nano": ((128, 128), (640, 640))}.items():
+        monkeypatch.setitem(
+            SPACES, name, SPACES[name].model_copy(update={"input_sizes": sizes, "layouts": (Layout(),)})
+        )
+    job = plan(input_size=None, max_weights_kib=1500, max_memory_kib=400)
+    assert (job.settings.space, [c.size for c, _ in job.strategy.finalists]) == ("nano", [(128, 128)])
+
+
+def test_a_random_network_draws_its_activations_whatever_the_budget():
+    def activations(share):
+        budgets = Budgets.of(Settings.of("search", device="stm32n6", max_latency_ms=share * whole.most[0]), device)
+        selection = member_at_budget(whole, budgets, np.random.default_rng(0))
+        return selection, [option for option in selection.values() if isinstance(option, str)]
+
+    device = load_device("stm32n6")
+    graph = supernet_graph(SPACES["nano"], device, Layout(), (64, 64), 3)
+    whole = candidate(graph, Layout(), (64, 64), 3, Budgets.of(Settings.of("search", device="stm32n6"), device))
+    (small, drawn), (large, again) = activations(0.4), activations(0.9)
+    assert small != large
+    assert drawn == again
+    assert set(drawn) == set(SPACES["nano"].activations)
+
+
 def test_frame_rate_and_worst_case_add_to_the_latency(tmp_path):
     (space := tmp_path / "one_head.toml").write_text('base = "nano"\nlayouts = [{}]')
     plain = plan(max_latency_ms=8, space=space).ranges[0]
@@ -103,11 +130,15 @@ def test_a_long_search_tries_unlike_supernets_and_a_short_one_none(tmp_path):
 def test_a_supernet_keeps_only_the_options_that_suit_another_device(tmp_path):
     graph = supernet_graph(SPACES["small"], load_device("stm32n6"), Layout(), (64, 64), 3)
     options = {choice.name: choice.options for choice in graph.choices}
-    parent = Parent(tmp_path, Outline(layout=Layout(), input_size=(64, 64), classes=3, options=options), None)
+    parent = Parent(None, tmp_path, Outline(layout=Layout(), input_size=(64, 64), classes=3, options=options), 0)
     coarser = load_device("stm32n6").model_copy(update={"channel_alignment": 16})
     assert (options["backbone.stem.width"], parent.graph_for(coarser).choices[0].options) == ((8, 16, 24, 32), (16, 32))
+    assert parent.graph_for(load_device("mlu270")).choices[0].options == (64,)
+    operators = coarser.operators.model_dump() | {"refused": ("Sigmoid",)}
+    without_silu = coarser.model_copy(update={"operators": type(coarser.operators).model_validate(operators)})
+    parent.outline.options["backbone.stem.activation"] = ("silu",)
     with pytest.raises(hwnas.InputError, match="none suits"):
-        parent.graph_for(coarser.model_copy(update={"channel_alignment": 64}))
+        parent.graph_for(without_silu)
 
 
 def test_the_worst_case_of_a_network_that_spills_is_its_own_wider_interval():

@@ -90,6 +90,25 @@ def test_another_budget_is_derived_from_the_supernet_and_a_board_timing(finished
     assert derived.map50 > 0.3
     assert ("run", finished.map50_95) in [(point.kind, point.map50_95) for point in read_front(tmp_path)]
 
+    # A timing of the derived winner is held against that winner, and the supernet is still the first run's.
+    again = prepare(
+        Settings.of(
+            "search", device="stm32n6", supernet=tmp_path, measured_ms=3.0, max_latency_ms=1e3, strategy="gradient"
+        )
+    )
+    assert again.budgets.correction == pytest.approx(3.0 / derived.latency_ms)
+    assert again.strategy.parent.folder == finished.folder
+
+
+def test_a_supernet_grows_to_the_alignment_of_another_device(finished, tmp_path):
+    derived = hwnas.search(
+        device="rk3588", supernet=finished.folder, max_latency_ms=1e3, epochs=2, batch_size=8, out=tmp_path
+    )
+    network = Architecture.read(tmp_path / "architecture.json").graph()
+    assert {network.shape(node.outputs[0])[1] for node in network.nodes if node.normalized} == {32}
+    assert derived.verified
+    assert derived.map50 > 0.3
+
 
 def test_training_a_stored_architecture_keeps_it(finished, tmp_path):
     trained = hwnas.train(finished.folder / "architecture.json", device="myriadx", epochs=1, batch_size=8, out=tmp_path)

@@ -101,6 +101,18 @@ def test_repair_believes_the_simulator_over_the_differentiable_model(costs, monk
     assert 0.95 < costs.budgets.usage(costs.budgets.judge(costs.graph(pick(costs, costs.option_mask / 4)))) <= 1
 
 
+def test_repair_climbs_back_to_a_cliff_that_only_the_simulator_sees(costs, monkeypatch):
+    limit = between(costs, 0.6)[0]
+    under(costs, max_latency_ms=limit)
+
+    def judge(budgets, network):
+        simulated = budgets.simulate(network)
+        return simulated * (2 if simulated[0] > 0.96 * limit else 1)
+
+    monkeypatch.setattr(Budgets, "judge", judge)
+    assert 0.9 <= costs.budgets.simulate(costs.graph(pick(costs, costs.option_mask / 4)))[0] / limit <= 0.96
+
+
 def test_the_estimate_of_the_loss_gradient_is_unbiased_for_a_quadratic_loss():
     random = np.random.default_rng(0)
     logits, square, line = random.normal(size=4), random.normal(size=(4, 4)), random.normal(size=4)
@@ -132,3 +144,20 @@ def test_the_loss_gradient_prefers_a_useful_choice_to_a_planted_useless_one_of_e
     run = Run(tmp_path, settings, synthetic_dataset(tmp_path / "data"), DEVICE, lambda _: None)
     _, p = explore(run, costs, supernet, 150)
     assert p[0, choice.options.index(useful)] > 0.9
+
+
+@pytest.mark.parametrize("distil", [False, True])
+def test_a_largest_network_that_will_teach_gets_half_of_the_weight_steps(costs, distil, tmp_path, monkeypatch):
+    is_largest = []
+
+    def gradients(learner, weights, gates, batch):
+        is_largest.append((gates.argmax(1) == costs.largest).all())
+        return 1.0, None, np.zeros_like(gates)
+
+    monkeypatch.setattr("hwnas.training.steps.Learner.gradients", gradients)
+    monkeypatch.setattr("hwnas.nas.exploration.update", lambda state, *_: state)
+    settings = Settings.of("search", device="stm32n6", batch_size=2, distil=distil)
+    run = Run(tmp_path, settings, synthetic_dataset(tmp_path / "data"), DEVICE, lambda _: None)
+    explore(run, under(costs, max_latency_ms=between(costs, 0.5)[0]), new_detector(costs.space, 0), 30)
+    # After the warm-up of 9 steps, 7 move the architecture and 14 the weights.
+    assert sum(is_largest[9:]) == 7 * distil
