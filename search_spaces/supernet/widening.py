@@ -23,6 +23,7 @@ def widened(supernet: Supernet, graph: Graph) -> Supernet:
                 vector[outputs] = getattr(source, key)[...]
                 target.assign(**{key: vector})
             if old.inputs is not None and new.inputs is not None:
+                assert source.kernel is not None and target.kernel is not None
                 kernel = np.array(target.kernel[...])
                 kernel[..., outputs] = 0
                 kernel[:, :, _places(old.inputs, new.inputs)[:, None], outputs] = source.kernel[...]
