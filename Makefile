@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint
+.PHONY: demo test manual lint
 
 demo: $(VENV)/installed
 	$(BIN)/hwnas search --device stm32n6 --max-latency-ms 2 --out runs/demo
@@ -10,6 +10,9 @@ demo: $(VENV)/installed
 
 test: $(VENV)/installed
 	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
+
+manual: $(VENV)/installed
+	$(BIN)/pytest -n 2 --train tests/test_manual.py
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .

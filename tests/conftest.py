@@ -11,6 +11,10 @@ import hwnas
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 
 
+def pytest_addoption(parser):
+    parser.addoption("--train", action="store_true", help="Run the manual's searches and trainings to their end.")
+
+
 def pytest_configure(config):
     """Tests spend their time compiling: share one cache among all their processes, and optimise little."""
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(config.cache.mkdir("jax")))

@@ -1,7 +1,7 @@
 """Run the manual: each page's `hwnas` commands and Python blocks, in order, in a folder of its own.
 
-In this short form every built-in space is the tiny one, and a command that would train does all its checks and then
-finds the tests' finished search in its folder. That search, and those of the examples, are the ones that train.
+In this short form every built-in space is the tiny one. With `--train`, a command that trains does so for one epoch on
+small images. Without, it does all its checks and then finds the tests' finished search in its folder.
 """
 
 import csv
@@ -16,6 +16,7 @@ import pytest
 
 from hwnas.cli import application
 from hwnas.runs import run
+from hwnas.runs.settings import Settings
 from search_spaces.blocks import BLOCKS
 from search_spaces.spaces import SPACES, load_space
 
@@ -38,13 +39,14 @@ def each(pages):
 
 
 @pytest.fixture
-def desk(finished, tiny_search, tmp_path, monkeypatch):
+def desk(page, finished, tiny_search, pytestconfig, tmp_path, monkeypatch):
     """A working folder with the files that the manual supposes its reader to have."""
     monkeypatch.chdir(tmp_path)
     shutil.copytree(finished.folder / "data", "cells")
     with Path("cells/data.yaml").open("a") as description:
         description.write("test: images/val\n")
-    shutil.copytree(finished.folder, "runs/cells", ignore=shutil.ignore_patterns("data"))
+    if not re.search(r'out[ =]"?runs/cells["\n]', page.read_text("utf-8")):
+        copy_run(finished, "runs/cells")
     shutil.copytree(ROOT / "examples", "examples")
     for copy in ("yolov8n.onnx", "model.onnx"):
         shutil.copy(finished.model, copy)
@@ -56,12 +58,26 @@ def desk(finished, tiny_search, tmp_path, monkeypatch):
         if settings.command == "adapt":
             real(folder, settings)
         else:
-            shutil.copytree(finished.folder, folder, ignore=shutil.ignore_patterns("data", ".lock"), dirs_exist_ok=True)
+            copy_run(finished, folder)
 
-    monkeypatch.setattr(run, "_claim", claim)
+    def shorten(command, real=Settings.of, **arguments):
+        if command == "adapt" and not arguments.get("data"):
+            return real(command, **arguments)
+        given = command == "adapt" or arguments.get("model") or arguments.get("supernet")
+        size = {} if given else {"input_size": tiny_search["input_size"]}
+        return real(command, **arguments | size | {"epochs": 1, "batch_size": tiny_search["batch_size"]})
+
+    if pytestconfig.getoption("train"):
+        monkeypatch.setattr(Settings, "of", shorten)
+    else:
+        monkeypatch.setattr(run, "_claim", claim)
     monkeypatch.setattr("hwnas.cli.training.tune_for_training", lambda: None)
     with mock.patch.dict(SPACES, dict.fromkeys(SPACES, load_space(tiny_search["space"]))), mock.patch.dict(BLOCKS):
         yield
+
+
+def copy_run(result, folder):
+    shutil.copytree(result.folder, folder, ignore=shutil.ignore_patterns("data", ".lock"), dirs_exist_ok=True)
 
 
 def time_on_a_board(samples):
