@@ -1,4 +1,4 @@
-"""A block of one's own: `hwnas search --blocks ghost_block.py --space ghost_space.toml ...`"""
+"""A block of one's own: `hwnas search --blocks ghost_block.py ...`"""
 
 import hwnas
 

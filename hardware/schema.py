@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
@@ -93,6 +94,7 @@ class Calibration(Section):
         precisions: those that were timed.
         shares_memory: set by `hardware.sharing`, since timings are of a model that has the chip to itself.
         digests: identify the timings, so that fitting them again does not start from their own answer.
+        constants_digest: identifies the constants as the fit left them, so that a later edit shows.
     """
 
     base: str
@@ -107,6 +109,7 @@ class Calibration(Section):
     precisions: tuple[Precision, ...] = ()
     shares_memory: bool = False
     digests: str = ""
+    constants_digest: str = ""
 
     def describe_interval(self) -> str:
         inside, spilling = (
@@ -153,6 +156,11 @@ class Device(Section):
         """Every constant's number, and `cores`: all that the cost formulas know of a chip besides its `machine`."""
         defaults = {name: float(d.default) for name, d in DEFINITIONS.items() if d.default is not None}
         return defaults | {name: c.value for name, c in self.constants.items()} | {"cores": float(self.cores)}
+
+    @property
+    def constants_digest(self) -> str:
+        given = sorted((name, constant.value) for name, constant in self.constants.items())
+        return f"{zlib.crc32(repr((self.cores, given)).encode()):08x}"
 
     def precision(self, name: str | None = None) -> Precision:
         """The precision of that name, or the default, if the chip computes in it."""

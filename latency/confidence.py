@@ -9,7 +9,8 @@ from latency.simulator import Plan
 MARGIN = 1.25
 """A network counts as outside the calibrated range when it passes an end by this factor."""
 
-_WORDS = {"latency_ms": "latency in ms", "macs": "MAC count", "weights": "weight size in KiB", "layers": "layer count"}
+_WORDS = {"latency_ms": "latency", "macs": "MAC count", "weights": "weight size", "layers": "layer count"}
+_UNITS = {"latency_ms": " ms", "weights": " KiB"}
 
 
 def interval_ms(device: Device, plan: Plan) -> tuple[float, float] | None:
@@ -40,7 +41,8 @@ def outside_range(device: Device, plan: Plan) -> list[str]:
         return []
     own = traits(plan)
     reasons = [
-        f"its {_WORDS[name]} is {_plain(own[name])} (calibrated from {_plain(low)} to {_plain(high)})"
+        f"its {_WORDS[name]} is {_plain(own[name])}{_UNITS.get(name, '')} "
+        f"(calibrated from {_plain(low)} to {_plain(high)})"
         for name, (low, high) in fit.ranges.items()
         if not low / MARGIN <= own[name] <= high * MARGIN
     ]
@@ -48,6 +50,8 @@ def outside_range(device: Device, plan: Plan) -> list[str]:
         reasons.append(f"it runs in {plan.precision} (calibrated in {', '.join(fit.precisions)})")
     if fit.shares_memory:
         reasons.append("it shares the memory bus (calibrated on one model alone)")
+    elif fit.constants_digest and fit.constants_digest != device.constants_digest:
+        reasons.append("the device's constants were edited after its calibration")
     return reasons
 
 

@@ -4,9 +4,12 @@ A block adds nodes to a graph. `width` and `depth` are the stock network's, belo
 backbone a block is `residual`, and reads a tensor that is already about `width` wide; in the neck it reads a join.
 """
 
+import functools
+import inspect
 import runpy
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from hardware.errors import InputError
@@ -24,22 +27,48 @@ def block(function: Block) -> Block:
     """Offer `function(g, x, width, depth, residual)` to search spaces as a block, under its own name."""
     if is_built_in(function.__name__):
         raise InputError(f"There is a built-in block named {function.__name__!r}. Give yours another name.")
-    BLOCKS[function.__name__] = function
+    BLOCKS[function.__name__] = function if function.__module__ == __name__ else _checked(function)
     return function
 
 
-def load_blocks(path: Path | None) -> None:
-    """Run a user's Python file for the blocks that it defines. No stored file can ask for this, only the user."""
+def load_blocks(path: Path | None) -> tuple[str, ...]:
+    """Run a user's Python file, and name the blocks that it defines. No stored file can ask for this, only the user."""
     if path is None:
-        return
+        return ()
+    remedy = "Give --blocks a Python file with @hwnas.block functions."
     if not path.is_file():
-        raise InputError(f"There is no file {path}. Give --blocks a Python file with @hwnas.block functions.")
-    try:
+        raise InputError(f"There is no file {path}. {remedy}")
+    before = dict(BLOCKS)
+    with _blaming(str(path)):
         runpy.run_path(str(path))
+    if not (names := tuple(name for name, function in BLOCKS.items() if before.get(name) is not function)):
+        raise InputError(f"{path} defines no block. {remedy}")
+    return names
+
+
+def _checked(function: Block) -> Block:
+    """A user's block, whose mistakes are bad input."""
+
+    @functools.wraps(function)
+    def checked(g: Designer, x: Tensor, width: int, depth: int, residual: bool) -> Tensor:
+        with _blaming(inspect.getfile(function)):
+            output = function(g, x, width, depth, residual)
+        if not isinstance(output, Tensor):
+            raise InputError(f"The block {function.__name__!r} returns {output!r:.40}. Return its last layer's tensor.")
+        return output
+
+    return checked
+
+
+@contextmanager
+def _blaming(file: str) -> Iterator[None]:
+    try:
+        yield
     except Exception as error:
-        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
-        place = f"{path}:{lines[-1]}" if lines else path
-        raise InputError(f"{place}: {type(error).__name__}: {error}. Mend the file.") from error
+        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == file]
+        place = f"{file}:{lines[-1]}" if lines else file
+        fault = error if isinstance(error, InputError) else f"{type(error).__name__}: {error}. Mend the file."
+        raise InputError(f"{place}: {fault}") from error
 
 
 def is_built_in(name: str) -> bool:

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar, get_args
 
@@ -16,7 +17,7 @@ from latency.graph.ir import Graph
 from latency.graph.size import Size, parse_size
 from latency.placement import runs_on_npu
 from latency.simulator import simulate
-from search_spaces.blocks import GROUPS
+from search_spaces.blocks import BLOCKS, GROUPS, is_built_in
 from search_spaces.designer import Kind, Slot
 from search_spaces.layout import REFERENCES, BlockName, BoxBins, Layout, Neck, Scale, Strides
 from search_spaces.yolo import SIZE_STEP, yolo
@@ -117,6 +118,14 @@ def load_space(space: SpaceLike) -> Space:
     if not Path(space).is_file():
         raise InputError(f"{str(space)!r} is neither a space file nor a built-in space. {suggest(str(space), SPACES)}")
     return read_toml(Path(space), Space, FORMAT_VERSION, 'Begin with a built-in space, as in base = "nano".')
+
+
+def with_blocks(space: Space, blocks: Sequence[str]) -> Space:
+    """`blocks` in place of the space's, unless it already says where a user's blocks go."""
+    if unknown := [name for name in blocks if name not in BLOCKS]:
+        raise InputError(f"There is no block {unknown[0]!r}. {suggest(str(unknown[0]), BLOCKS)}")
+    as_given = not blocks or not all(is_built_in(layout.block) for layout in space.each_layout())
+    return space if as_given else space.model_copy(update={"blocks": tuple(blocks)})
 
 
 def supernets(space: Space, device: Device, input_size: Size, classes: int) -> dict[Layout, Graph]:

@@ -49,7 +49,13 @@ def main() -> None:
 
 
 def application() -> typer.Typer:
-    app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+    app = typer.Typer(
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
     app.callback(help=_with_examples_intact(_HELP))(_options)
     for name, summary in COMMANDS.items():
         command = getattr(importlib.import_module(f"hwnas.cli.{name}"), name)

@@ -41,7 +41,7 @@ def devices(
 
 
 def _summary(device: "Device") -> dict[str, object]:
-    details = device.model_dump(mode="json", exclude={"calibration": {"digests", "shares_memory"}})
+    details = device.model_dump(mode="json", exclude={"calibration": {"digests", "constants_digest", "shares_memory"}})
     return {"name": device.name, "calibrated": device.calibrated, "status": _status(device)} | details
 
 
@@ -78,7 +78,8 @@ def _show(device: "Device") -> None:
         stdout.print("Range: " + ", ".join(f"{key} {a:,.10g} to {b:,.10g}" for key, (a, b) in fit.ranges.items()))
     else:
         stdout.print("This device is uncalibrated: its estimates have no interval. `hwnas calibrate` fits it.")
-    table = Table(Column("Constant", no_wrap=True), "Value", "Basis", Column("Source", overflow="fold"), box=None)
+    stdout.print()
     for key, constant in device.constants.items():
-        table.add_row(key, f"{constant.value:g}", constant.basis, printable(constant.source))
-    stdout.print("", table)
+        stdout.print(f"{key:30}{constant.value:<12g}{constant.basis}")
+        if constant.source:  # Unbroken, so that an address can be copied.
+            stdout.print(f"    {printable(constant.source)}", soft_wrap=True)

@@ -28,7 +28,7 @@ Epochs = Annotated[
     typer.Option(metavar="N", min=1, help="Passes over the data in the whole run. Default: 100, more for tiny sets."),
 ]
 BatchSize = Annotated[int, typer.Option(metavar="N", min=2, help="Images in a step.")]
-Blocks = Annotated[Path | None, typer.Option(metavar="FILE.py", help="Run this file, which defines blocks of yours.")]
+Blocks = Annotated[Path | None, typer.Option(metavar="FILE.py", help="Run this file, and use the blocks it defines.")]
 Channels = Annotated[int | None, typer.Option(metavar="1|3", help="1 for an NPU graph that takes grey images.")]
 NmsFree = Annotated[bool, typer.Option("--nms-free", help="Train a one-to-one head, which needs no NMS.")]
 Precision = Annotated[

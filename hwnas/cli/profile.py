@@ -8,7 +8,7 @@ import typer
 
 from hardware.errors import InputError
 from hwnas.cli import options
-from hwnas.cli.text import fail
+from hwnas.cli.text import fail, printable
 
 
 def profile(
@@ -56,11 +56,15 @@ def profile(
     if html:
         from hwnas.reports.profiles import profile_page
 
-        _write(html, profile_page(results, device * len(models)))
+        given = {"--precision": precision, "--input-size": input_size}
+        flags = [word for flag, value in given.items() if value for word in (flag, value)]
+        _write(html, profile_page(results, device * len(models), flags))
     if as_json:
         print("\n".join(json.dumps(result.to_dict()) for result in results))
     else:
         print_profiles(results, devices_per_model=len(device))
+        if written := [printable(path) for path in (html, trace) if path]:
+            print(f"\nWrote {' and '.join(written)}.")
     refused = [result for result in results if not result.deployable]
     if check and refused:
         first = refused[0]

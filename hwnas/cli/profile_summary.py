@@ -30,6 +30,7 @@ def _print_one(profile: Profile) -> None:
     stdout.print(printable(f"{profile.model} on {profile.device}, {profile.precision}, simulated"), style="bold")
     rows = [
         ("Latency", f"{_latency(profile)} ({interval(profile)})"),
+        ("Fitted to", _fit(profile)),
         ("Bound by", _bounds(profile, count=3)),
         ("Host", _host(profile)),
         (
@@ -62,7 +63,7 @@ def _print_comparison(profiles: Sequence[Profile]) -> None:
     stdout.print(printable(f"{profiles[0].model}, {profiles[0].macs / 1e6:,.1f} million MACs, simulated"), style="bold")
     columns: dict[str, Callable[[Profile], str]] = {
         "device": lambda p: _tail(p.device, 16),
-        "as": lambda p: p.precision,
+        "type": lambda p: p.precision,
         "latency": lambda p: f"{'>' * p.lower_bound}{number(p.latency_ms)} ms",
         "90% interval": interval_ends,
         "memory": lambda p: size(p.peak_memory_kib),
@@ -104,6 +105,11 @@ def _print_indented(table: Table) -> None:
 
 def _latency(profile: Profile) -> str:
     return f"{number(profile.latency_ms)} ms" + ", a lower bound" * profile.lower_bound
+
+
+def _fit(profile: Profile) -> str:
+    fit = profile._plan.device.calibration
+    return printable(f"{fit.rows} networks, from {fit.source}") if fit else ""
 
 
 def _bounds(profile: Profile, count: int) -> str:

@@ -22,14 +22,16 @@ def sample(
 ) -> None:
     """Write untrained networks, spread over a space's cost range, to time on a board.
 
+    By default the space is nano, and the input size 256.
+
     Example: hwnas sample --device stm32n6 --input-size 192 --count 20 --out probes
     """
     from hwnas.costs import samples
     from search_spaces.blocks import load_blocks
 
-    load_blocks(blocks)
+    names = load_blocks(blocks)
     result = samples.sample(
-        device, count=count, out=out, space=space, input_size=input_size, classes=classes, seed=seed
+        device, count=count, out=out, space=space, blocks=names, input_size=input_size, classes=classes, seed=seed
     )
     name = printable(result.device) + ("" if result.calibrated else " (uncalibrated)")
     stdout.print(

@@ -20,13 +20,15 @@ def table(
 ) -> None:
     """Write the latency of every layer configuration that a space can contain.
 
+    By default the space is nano, and the input size 256.
+
     Example: hwnas table --device ascend310 --input-size 320 --classes 3 --out ascend310.csv
     """
     from hwnas.costs import tables
     from search_spaces.blocks import load_blocks
 
-    load_blocks(blocks)
-    result = tables.table(device, out=out, space=space, input_size=input_size, classes=classes)
+    names = load_blocks(blocks)
+    result = tables.table(device, out=out, space=space, blocks=names, input_size=input_size, classes=classes)
     name = printable(result.device) + ("" if result.calibrated else " (uncalibrated)")
     stdout.print(
         f"Wrote {result.rows} layer configurations, as modelled for {name}, to {printable(result.path)}.\n"

@@ -28,8 +28,11 @@ def start(command: str, arguments: Mapping[str, Any]) -> Settings:
     """Ready the process, and pick the run's settings from a command's arguments."""
     tune_for_training()
     join(arguments.get("hosts", 1), arguments.get("rank"), arguments.get("coordinator"))
-    load_blocks(arguments.get("blocks"))
-    return Settings.of(command, **{name: value for name, value in arguments.items() if name in Settings.model_fields})
+    blocks = load_blocks(arguments.get("blocks"))
+    given = {name: value for name, value in arguments.items() if name in Settings.model_fields}
+    # An architecture or a trained supernet names its own block.
+    chooses_blocks = command == "search" and not given.get("supernet")
+    return Settings.of(command, **given | {"blocks": blocks if blocks and chooses_blocks else None})
 
 
 def run_and_report(job: Job, out: Path) -> None:

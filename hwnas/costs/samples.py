@@ -1,6 +1,7 @@
 """Write random networks as probes to time on a board."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -39,6 +40,7 @@ def sample(
     count: int,
     out: str | Path,
     space: str | Path | None = None,
+    blocks: Sequence[str] | None = None,
     input_size: SizeLike | None = None,
     classes: int = DEFAULT_CLASSES,
     seed: int = 0,
@@ -52,7 +54,7 @@ def sample(
     device, csv, rng = load_device(device), Path(out) / "samples.csv", np.random.default_rng(seed)
     earlier = _replaceable_graphs(csv)
     # Each layout compiles a cost model, so no more are taken than could have a turn.
-    graphs = graphs_of(space or DEFAULT_SPACE, device, input_size, classes)[:count]
+    graphs = graphs_of(space or DEFAULT_SPACE, device, input_size, classes, blocks)[:count]
     draws = spread(graphs, device, count, rng)
     networks, latencies, memories = zip(*sorted(draws, key=lambda draw: draw.latency_ms), strict=True)
 

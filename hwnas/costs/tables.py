@@ -1,5 +1,6 @@
 """Write the latency table of a space."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -32,6 +33,7 @@ def table(
     *,
     out: str | Path,
     space: str | Path | None = None,
+    blocks: Sequence[str] | None = None,
     input_size: SizeLike | None = None,
     classes: int = DEFAULT_CLASSES,
 ) -> Table:
@@ -41,7 +43,8 @@ def table(
     """
     device, out, space = load_device(device), Path(out), space or DEFAULT_SPACE
     _check_replaceable(out)
-    frame = build_table(graphs_of(space, device, input_size, classes), device, device.precision()).round(_DECIMALS)
+    graphs = graphs_of(space, device, input_size, classes, blocks)
+    frame = build_table(graphs, device, device.precision()).round(_DECIMALS)
     frame = frame.assign(
         model_ms=frame["latency_ms"],
         device=as_text(device.name),

@@ -21,13 +21,11 @@ from hwnas.runs.finished import dataset_of, device_of, finished_run
 from hwnas.runs.progress import OnProgress
 from hwnas.runs.result import Result
 from hwnas.runs.run import claimed
-from hwnas.runs.settings import Settings, digest
+from hwnas.runs.settings import BUDGETS, LIMITS, Settings, digest
 from latency.graph.onnx_reader import blaming, read_onnx
 from latency.graph.reading.file import load_model
 from latency.precision import is_auto, search_precision
 
-_LIMITS = ("max_latency_ms", "max_memory_kib", "max_weights_kib")
-_BUDGETS = (*_LIMITS, "min_fps", "on_chip", "worst_case", "latency_table", "measured_ms")
 _EPOCHS = 100
 """The length of a run that did not train, of which fine-tuning takes its share."""
 
@@ -95,7 +93,7 @@ def _settings(source: Result, device: Device, precision: str | None, qat: bool, 
     values = source.settings.model_dump()
     asked, own = search_precision(precision, device), source.precision or device.default_precision
     if device.name != source.device or not (is_auto(precision) or asked == own):
-        values = {key: value for key, value in values.items() if key not in _BUDGETS}
+        values = {key: value for key, value in values.items() if key not in (*BUDGETS, "measured_ms")}
     if not Path(values.get("latency_table") or "").is_file():
         values["latency_table"] = None
     values |= changes | {"precision": precision, "qat": qat, "epochs": values["epochs"] or (_EPOCHS if qat else None)}
@@ -122,7 +120,7 @@ def _with_history(result: Result, source: Result, dataset: Dataset | None) -> Re
         warnings.append(f"the run itself was not verified: {source.failures[0]}")
     if result.device == source.device:
         known["original"] = source.original
-        for key, cost in zip(_LIMITS, (result.latency_ms, result.peak_memory_kib, result.weights_kib), strict=True):
+        for key, cost in zip(LIMITS, (result.latency_ms, result.peak_memory_kib, result.weights_kib), strict=True):
             limit = getattr(source.settings, key)
             if limit and getattr(result.settings, key) is None and cost > limit:
                 flag = key.replace("_", "-")

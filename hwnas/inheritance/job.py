@@ -82,9 +82,10 @@ class SearchFromModel(Search):
 
 def prepare(given: Settings) -> Search:
     """Everything that comes before training."""
-    if given.space or given.supernet or given.measured_ms or given.strategy not in (None, "gradient"):
+    if given.space or given.blocks or given.supernet or given.measured_ms or given.strategy not in (None, "gradient"):
         raise InputError(
-            "With --from, the model is the search space. Leave out --space, --supernet, --measured-ms and --strategy."
+            "With --from, the model is the search space. "
+            "Leave out --space, --blocks, --supernet, --measured-ms and --strategy."
         )
     settings, dataset, device = load_inputs(given)
     settings, budgets = budgets_for(settings, device)

@@ -1,5 +1,6 @@
 """The search, as Python programs call it."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from hwnas.nas.job import prepare
@@ -22,6 +23,7 @@ def search(
     worst_case: bool = False,
     latency_table: str | Path | None = None,
     space: str | Path | None = None,
+    blocks: Sequence[str] | None = None,
     from_model: str | Path | None = None,
     input_size: SizeLike | None = None,
     channels: int | None = None,
@@ -49,6 +51,7 @@ def search(
         worst_case: hold the upper end of the latency's 90% interval to the budgets.
         latency_table: layer timings, by which the budgets must hold too.
         space: a built-in name or a TOML file. By default, the smallest built-in one that outgrows the budgets.
+        blocks: names of `hwnas.block` functions, which take the place of the space's blocks.
         from_model: an ONNX detector, which becomes the space and hands down its weights.
         input_size: 256, "192x256" or (192, 256), height first. By default the search chooses.
         channels: 1 for an NPU graph that takes grey images.

@@ -147,7 +147,10 @@ def budgets_for(settings: Settings, device: Device, correction: float = 1.0) -> 
     """A search's budgets, and its settings with the digest of their latency table."""
     budgets = Budgets.of(settings, device, correction)
     if math.isinf(budgets.limits.min()):
-        raise InputError("A search needs a budget. Give --max-latency-ms, --max-memory-kib or --max-weights-kib.")
+        raise InputError(
+            "A search needs a budget. Give --max-latency-ms, --min-fps, --max-memory-kib, --max-weights-kib "
+            "or --on-chip."
+        )
     if settings.latency_table is not None:
         settings = settings.having({"latency_table": digest(Path(settings.latency_table).read_bytes())})
     return settings, budgets

@@ -10,7 +10,7 @@ from hwnas.nas.candidates import Candidate, candidates_of, largest_plain
 from hwnas.nas.sizes import fitted_sizes
 from hwnas.runs.settings import Settings, default_size
 from latency.graph.size import Size
-from search_spaces.spaces import SPACES, Space, load_space
+from search_spaces.spaces import SPACES, Space, load_space, with_blocks
 
 _HEADROOM = 1.25
 """A space suits the budgets if its largest network costs this much more, so that there is something to choose."""
@@ -52,7 +52,7 @@ def _large_enough(layouts: Sequence[Candidate], budgets: Budgets) -> bool:
 
 def _fitted(name: str, settings: Settings, dataset: Dataset) -> tuple[Space, Sequence[Size]]:
     """A space with the traits that the settings fix, and its input sizes for this dataset."""
-    space = load_space(name)
+    space = with_blocks(load_space(name), settings.blocks or ())
     traits = {"channels": settings.channels or space.channels, "nms": (False,) if settings.nms_free else space.nms}
     sizes: Sequence[Size] = [settings.input_size] if settings.input_size else space.input_sizes
     # A table's rows hold for one size.

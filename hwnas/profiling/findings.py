@@ -10,13 +10,13 @@ from latency.graph.reading.importer import DATA_DEPENDENT
 from latency.placement import Verdict, added_cpu_reshapes, place
 from latency.simulator import Plan
 
-_CUT = "End the model at the head's convolutions, and decode on the host."
+_CUT = "End the model at the head's convolutions, and decode on the host, as `hwnas adapt` does."
 _RELU = "Train with ReLU or another activation that the chip runs."
 _UNCOUNTED_PRODUCTS = ("LSTM", "GRU", "RNN", "Einsum", "Attention", "DeformConv")
 _REMEDIES = {
     **dict.fromkeys(("Einsum", "Attention"), "Spell it with MatMul."),
     "NonMaxSuppression": "Export without NMS, and run it on the host.",
-    "Softmax": "If it is the DFL or the final softmax, end the model before it.",
+    "Softmax": "If it is the DFL or the final softmax, end the model before it, as `hwnas adapt` does for a detector.",
     "Resize": "Upsample by 2 with mode nearest.",
     **dict.fromkeys(("TopK", "ScatterND", "NonZero", "GatherElements", "ArgMax", "Reshape"), _CUT),
     **dict.fromkeys(("If", "Loop", "Scan"), "Export by tracing, with static shapes, so that no control flow is left."),

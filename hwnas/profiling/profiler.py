@@ -78,7 +78,7 @@ def profile_of(
     """The report on a graph's plan. `unknown` are the findings that make its latency a lower bound."""
     device, notes = plan.device, list(notes)
     if reasons := outside_range(device, plan):
-        remedy = "Time it on a board, or add such rows to `hwnas calibrate`."
+        remedy = "Time it on a board, or give `hwnas calibrate` timings of networks like it."
         message = f"The interval may not hold: {'; '.join(reasons)}. {remedy}"
         notes.append(Finding("", "outside-calibration", message, "note"))
     findings = [*compiler_findings(graph, plan), *unknown, *advice(graph, plan), *notes]

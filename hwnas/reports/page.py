@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from importlib.resources import files
 from typing import Any, NamedTuple
@@ -18,6 +19,11 @@ def _with_code(message: str) -> Markup:
     return Markup().join(Markup("<code>%s</code>") % part if index % 2 else part for index, part in enumerate(parts))
 
 
+def _breakable(name: str) -> Markup:
+    """A long name, with leave to break the line after each dot and slash."""
+    return Markup("<wbr>").join(re.split(r"(?<=[./])", name))
+
+
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("hwnas.reports"),
     autoescape=True,
@@ -28,6 +34,7 @@ _TEMPLATES = jinja2.Environment(
 _TEMPLATES.globals["wording"] = wording
 _TEMPLATES.filters |= {
     "with_code": _with_code,
+    "breakable": _breakable,
     "number": wording.number,
     "size": wording.size,
     "percent": lambda share, digits=0: f"{share:.{digits}%}",

@@ -1,7 +1,7 @@
 """The page of `hwnas profile --html`, whose sections a run's report shares."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from hwnas.profiling import Profile
@@ -12,17 +12,20 @@ from latency.fusion import CONVERT
 from latency.graph.ir import Node
 
 
-def profile_page(profiles: Sequence[Profile], devices: Sequence[str]) -> bytes:
-    """A chapter for each profile, after a table of all if there are several. `devices` has each one's name or file."""
-    chapters = [_chapter(profile, device) for profile, device in zip(profiles, devices, strict=True)]
+def profile_page(profiles: Sequence[Profile], devices: Sequence[str], flags: Sequence[str] = ()) -> bytes:
+    """A chapter for each profile, after a table of all if there are several.
+
+    `devices` has each one's name or file, and `flags` the further options that a command on the same model must repeat.
+    """
+    chapters = [_chapter(profile, device, flags) for profile, device in zip(profiles, devices, strict=True)]
     if len(chapters) == 1:
         return page(chapters[0].title, chapters)
     table = sections(("Comparison", "comparison.html", lambda: {"profiles": profiles}))
     return page("Simulated costs", [Chapter("Simulated costs", table), *chapters])
 
 
-def network_section(profile: Profile) -> list[Section]:
-    return sections(("Network", "diagram.html", lambda: {"profile": profile, "diagram": diagram(profile)}))
+def network_section(profile: Profile, layout: Callable[[], str] = str) -> list[Section]:
+    return sections(("Network", "diagram.html", lambda: {"layout": layout(), "diagram": diagram(profile)}))
 
 
 def cost_sections(profile: Profile, memory_budget_kib: float | None = None) -> list[Section]:
@@ -35,9 +38,9 @@ def cost_sections(profile: Profile, memory_budget_kib: float | None = None) -> l
     )
 
 
-def _chapter(profile: Profile, device: str) -> Chapter:
+def _chapter(profile: Profile, device: str, flags: Sequence[str]) -> Chapter:
     verdict = sections(("Verdict", "profile.html", lambda: {"profile": profile, "device": profile._plan.device}))
-    ending = sections(("Next", "next.html", lambda: {"steps": _next_steps(profile, device)}))
+    ending = sections(("Next", "next.html", lambda: {"steps": _next_steps(profile, device, flags)}))
     title = f"{Path(profile.model).name} on {profile.device}"
     return Chapter(title, [*verdict, *network_section(profile), *cost_sections(profile), *ending])
 
@@ -55,14 +58,14 @@ def _written(node: Node) -> str:
     return node.inputs[0] if node.op == CONVERT else node.outputs[0]
 
 
-def _next_steps(profile: Profile, device: str) -> dict[str, str]:
+def _next_steps(profile: Profile, device: str, flags: Sequence[str]) -> dict[str, str]:
     steps, target = {}, f"--device {shlex.quote(device)}"
     if profile.host:
-        model = shlex.quote(profile.model)
+        model = shlex.join([profile.model, *flags])
         steps["Fit this detector to the chip, keeping what it computes."] = (
             f"hwnas adapt {model} {target} --out runs/adapted"
         )
-        steps["Or shrink it to half the time, starting from its weights. DATA is its dataset."] = (
+        steps["Or shrink it, here to half of the time above, starting from its weights. DATA is its dataset."] = (
             f"hwnas search --from {model} --data DATA {target} --max-latency-ms {profile.latency_ms / 2:.3g} "
             "--out runs/smaller"
         )

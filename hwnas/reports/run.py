@@ -1,5 +1,6 @@
 """A run's `report.html`."""
 
+import json
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from hwnas.reports.profiles import cost_sections, network_section
 from hwnas.reports.typed import next_steps, typed_settings
 from hwnas.runs.files import write_atomically
 from hwnas.runs.result import Result
+from search_spaces.layout import Layout
 
 
 def write_report(result: Result, device: Device, dataset: Dataset | None, baselines: Sequence[Result] = ()) -> Path:
@@ -27,7 +29,7 @@ def write_report(result: Result, device: Device, dataset: Dataset | None, baseli
             ("Verdict", "run.html", lambda: {"result": result, "device": device, "profile": costs}),
             ("Changes", "changes.html", lambda: {"result": result} if isinstance(result, Adaptation) else None),
         ),
-        *network_section(costs),
+        *network_section(costs, lambda: _layout(result)),
         *sections(
             ("Accuracy against latency", "charts.html", lambda: front_chart(result, baselines)),
             ("Training", "charts.html", lambda: training_charts(result)),
@@ -43,6 +45,13 @@ def write_report(result: Result, device: Device, dataset: Dataset | None, baseli
     title = f"{result.folder.resolve().name} on {result.device}"
     write_atomically(path := result.folder / "report.html", page(title, [Chapter(title, shown)]))
     return path
+
+
+def _layout(result: Result) -> str:
+    """In words, for a network of a space. Its block may be a user's that is not loaded, so nothing is built."""
+    path = result.folder / "architecture.json"
+    layout = json.loads(path.read_bytes()).get("layout") if path.is_file() else None
+    return f"Block, neck and head: {Layout.model_construct(**layout)}" if layout else ""
 
 
 def _detections(result: Result, device: Device, dataset: Dataset) -> Values:

@@ -10,6 +10,8 @@ from latency.simulator.schedule import LANES
 
 # A lane takes the colour of the bound that it causes.
 _LANE_BOUNDS = {"control": "overhead", "matrix": "compute", "dma": "memory"}
+_FAINT = 0.002
+"""A lane that works for a smaller share of the time would look empty."""
 _MOST_TICKS = 6
 _FURTHEST_LIMIT = 3
 """A capacity or a budget more than this many times the peak would flatten the plot, and is only named."""
@@ -30,7 +32,7 @@ def timeline(profile: Profile) -> Values:
         colour = "weights" if loads_weights else _LANE_BOUNDS.get(LANES[lane], LANES[lane])
         bar = Bar(profile.layers[index], share(start, profile), share(end - start, profile), colour)
         lanes.setdefault(lane, []).append(bar)
-    busy = {LANES[lane]: bars for lane, bars in sorted(lanes.items()) if any(bar.length for bar in bars)}
+    busy = {LANES[lane]: bars for lane, bars in sorted(lanes.items()) if sum(bar.length for bar in bars) >= _FAINT}
     return {"profile": profile, "lanes": {"layers": _layer_bars(profile)} | busy, "times": ticks(profile.latency_ms)}
 
 

@@ -6,9 +6,7 @@ from pathlib import Path
 from hwnas.datasets import Dataset
 from hwnas.reports.page import Values
 from hwnas.runs.result import Result
-from hwnas.runs.settings import Settings
-
-_DEMANDS = {"max_latency_ms", "max_memory_kib", "max_weights_kib", "min_fps", "on_chip", "precision", "qat"}
+from hwnas.runs.settings import BUDGETS, Settings
 
 
 def next_steps(result: Result, dataset: Dataset | None) -> dict[str, str]:
@@ -29,7 +27,7 @@ def next_steps(result: Result, dataset: Dataset | None) -> dict[str, str]:
     if dataset and data and "test" in dataset.splits:
         steps["Score it on the test split."] = f"hwnas evaluate {_words(result.model)} {data} --split test"
     if settings.max_latency_ms and ((run / "supernet.json").exists() or settings.supernet):
-        steps["If your board takes another time, put it for MS, and choose again from the trained supernet."] = (
+        steps["Choose again from the trained supernet, if your board disagrees. MS is the time that you measured."] = (
             f"hwnas search --supernet {_words(run)} {data + ' ' if data else ''}{device} "
             f"{_demands(settings)} --measured-ms MS --out runs/corrected"
         )
@@ -38,7 +36,7 @@ def next_steps(result: Result, dataset: Dataset | None) -> dict[str, str]:
 
 def _demands(settings: Settings) -> str:
     """The flags that a derived search must repeat, or its winner could break a budget that this one kept."""
-    given = settings.model_dump(include=_DEMANDS, exclude_defaults=True)
+    given = settings.model_dump(include={*BUDGETS, "precision", "qat"}, exclude_defaults=True)
     return " ".join(
         f"--{_flag(key)}" if value is True else _words(f"--{_flag(key)}", _as_typed(value))
         for key, value in given.items()
@@ -67,5 +65,5 @@ def _flag(key: str) -> str:
 
 def _as_typed(value: object) -> str:
     if isinstance(value, tuple):
-        return "x".join(map(str, value))
+        return ("x" if all(isinstance(item, int) for item in value) else ", ").join(map(str, value))
     return "yes" if value is True else f"{value:.10g}" if isinstance(value, float) else str(value)

@@ -30,7 +30,8 @@ def interval(costs: "Profile | Result") -> str:
 
 def deployable(profile: Profile) -> str:
     on_cpu = sum(finding.rule == "cpu-fallback" for finding in profile.findings)
-    return "no" if not profile.deployable else f"yes, with {on_cpu} on the CPU" if on_cpu else "yes, all on the NPU"
+    where = f"with {on_cpu} operator{'s' * (on_cpu > 1)} on the CPU" if on_cpu else "all on the NPU"
+    return f"yes, {where}" if profile.deployable else "no"
 
 
 def share(ms: float, profile: Profile) -> float:

@@ -17,6 +17,10 @@ from latency.graph.size import Size, parse_size
 from search_spaces.blocks import is_built_in
 from search_spaces.layout import Layout
 
+LIMITS = ("max_latency_ms", "max_memory_kib", "max_weights_kib")
+BUDGETS = (*LIMITS, "min_fps", "on_chip", "worst_case", "latency_table")
+"""The settings that a winner must keep."""
+
 _LOCATIONS = {"data", "device", "latency_table", "architecture", "space", "supernet", "model"}
 _IMAGES_SEEN = 20_000
 
@@ -39,6 +43,7 @@ class Settings(BaseModel):
     architecture: str | None = None
     model: str | None = None
     space: str | None = None
+    blocks: tuple[str, ...] | None = None
     channels: Literal[1, 3] | None = None
     nms_free: bool = False
     strategy: Literal["gradient", "random", "scaled"] | None = None

@@ -44,6 +44,8 @@ def calibrate_device(base: Device, timings: Sequence[Timing], name: str, source:
         held = fold == index
         left_out[held] = np.exp(predict(fit(predict, priors, measured, weights * ~held))[0][held])
     logs = fit(predict, priors, measured, weights)
+    constants = {key: _refitted(base.constants[key], value) for key, value in zip(priors, np.exp(logs), strict=True)}
+    device = base.model_copy(update={"name": name, "constants": base.constants | constants})
 
     errors = np.abs(np.log(left_out / measured))
     spilling = np.array([over_cliff(timing.plan) for timing in timings])
@@ -64,11 +66,10 @@ def calibrate_device(base: Device, timings: Sequence[Timing], name: str, source:
             "ranges": {key: [_rounded(end(m[key] for m in measures)) for end in (min, max)] for key in measures[0]},
             "precisions": sorted({precision for timing in timings for precision in timing.plan.precisions}),
             "digests": " ".join(sorted({_digest(timing) for timing in timings})),
+            "constants_digest": device.constants_digest,
         }
     )
-    constants = {key: _refitted(base.constants[key], value) for key, value in zip(priors, np.exp(logs), strict=True)}
-    device = base.model_copy(update={"name": name, "constants": base.constants | constants, "calibration": calibration})
-    return Fitted(device, np.exp(predict(logs)[0]), left_out)
+    return Fitted(device.model_copy(update={"calibration": calibration}), np.exp(predict(logs)[0]), left_out)
 
 
 def folds(timings: Sequence[Timing]) -> np.ndarray:

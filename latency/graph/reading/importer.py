@@ -197,7 +197,7 @@ class Importer:
             remedy = f"Put its external data, {next(iter(self.constants.missing))!r}, beside the model."
         elif self._size and self.resized:
             nearest = "x".join(str(max(64, round(side / 64) * 64)) for side in self._size)
-            remedy = (
-                f"Try an --input-size that its strides divide, such as {nearest}, or export it at the size you need."
-            )
+            remedy = "The file fixes its size. Export it at the size you need, or with dynamic axes."
+            if node.op_type != "Reshape" and any(side % 64 for side in self._size):
+                remedy = f"Try an --input-size that its strides divide, such as {nearest}, or export it at your size."
         return f"node {label(node)!r} ({node.op_type}) does not fit inputs of shape {shapes}: {reason}. {remedy}"

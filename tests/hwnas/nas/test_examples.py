@@ -34,7 +34,7 @@ def test_a_block_of_ones_own_from_the_command_line(cli, tmp_path):
         "--blocks",
         EXAMPLES / "ghost_block.py",
         "--space",
-        EXAMPLES / "ghost_space.toml",
+        EXAMPLES.parent / "tests" / "tiny_space.toml",
     )
     done = cli("search", *scope, "--input-size", 64, "--max-weights-kib", 30, "--epochs", 2, "--out", tmp_path)
     assert done.returncode == 0, done.stderr

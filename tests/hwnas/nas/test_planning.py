@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -15,9 +16,9 @@ from hwnas.nas.job import prepare
 from hwnas.nas.stored import Outline, Parent
 from hwnas.runs.settings import Settings
 from latency.simulator import simulate
-from search_spaces.blocks import load_blocks
+from search_spaces.blocks import BLOCKS, load_blocks
 from search_spaces.layout import Layout
-from search_spaces.spaces import SPACES, supernet_graph
+from search_spaces.spaces import SPACES, supernet_graph, with_blocks
 
 
 def plan(**arguments):
@@ -171,4 +172,41 @@ def test_a_network_that_the_device_cannot_run_is_refused_before_training(tmp_pat
 def test_a_mistake_in_a_file_of_blocks_names_its_line(tmp_path):
     (tmp_path / "blocks.py").write_text("import hwnas\nimport no_such_module")
     with pytest.raises(hwnas.InputError, match=r"blocks\.py:2: ModuleNotFoundError"):
+        load_blocks(tmp_path / "blocks.py")
+
+
+@pytest.fixture
+def own_block(tmp_path):
+    """Load a file whose one block, `mine`, has the given body."""
+
+    def load(body):
+        header = "import hwnas\n@hwnas.block\ndef mine(g, x, width, depth, residual):\n    "
+        (tmp_path / "blocks.py").write_text(header + body)
+        return load_blocks(tmp_path / "blocks.py")
+
+    with mock.patch.dict(BLOCKS):
+        yield load
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [("g.conv(x, 16)", "'mine' returns None"), ("return g.dwconv(x)", r"blocks\.py:4: AttributeError.*dwconv")],
+)
+def test_a_mistake_inside_a_block_is_bad_input(own_block, tmp_path, body, message):
+    with pytest.raises(hwnas.InputError, match=message):
+        hwnas.sample("stm32n6", count=1, out=tmp_path, blocks=own_block(body))
+
+
+def test_own_blocks_replace_a_spaces_unless_it_names_one(own_block):
+    names = own_block("return g.conv(x, g.width(width))")
+    mixed = SPACES["micro"].model_copy(update={"blocks": ("mine", "c3")})
+    assert {layout.block for layout in with_blocks(SPACES["micro"], names).each_layout()} == {"mine"}
+    assert with_blocks(mixed, names) == mixed
+    with pytest.raises(hwnas.InputError, match="no block 'mien'"):
+        with_blocks(mixed, ["mien"])
+
+
+def test_a_file_without_blocks_is_refused(tmp_path):
+    (tmp_path / "blocks.py").write_text("def mine(): ...")
+    with pytest.raises(hwnas.InputError, match="defines no block"):
         load_blocks(tmp_path / "blocks.py")

@@ -1,5 +1,6 @@
 import itertools
 import json
+import re
 import subprocess
 import sys
 
@@ -8,7 +9,7 @@ import onnx
 import pytest
 
 from hardware.errors import InputError
-from hardware.load import load_device, shipped_names
+from hardware.load import device_text, load_device, shipped_names
 from hwnas.profiling import profile
 from hwnas.profiling.trace import chrome_trace
 from tests.onnx_models import detector, model, save
@@ -223,6 +224,16 @@ def test_conditions_that_were_never_timed_are_outside_the_calibration(path, opti
         return " ".join(finding.message for finding in findings if finding.rule == "outside-calibration")
 
     assert reason in reasons(**options) and reason not in reasons()
+
+
+def test_a_constant_edited_after_the_calibration_is_reported(path, tmp_path):
+    def edited(device):
+        return any("were edited" in finding.message for finding in profile(path, device).findings)
+
+    text = re.sub(r"(?m)^clock_mhz = .*$", "clock_mhz = 1500", device_text("rk3588"))
+    (tmp_path / "faster.toml").write_text(text)
+    assert edited(tmp_path / "faster.toml")
+    assert not any(map(edited, shipped_names()))
 
 
 def test_the_trace_gives_tiles_and_addresses(path):

@@ -19,6 +19,7 @@ MARKUP = '"><script>alert(1)</script><b onclick="x">'
 
 def test_the_command_compares_devices_without_importing_jax(tmp_path, read_page):
     arguments = ["profile", save(detector(), tmp_path), "--device", "rk3588", "--device", "generic"]
+    arguments += ["--precision", "int8"]
     command = [sys.executable, "-X", "importtime", "-m", "hwnas", *arguments, "--html", tmp_path / "new" / "a.html"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "jax" not in {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
@@ -26,6 +27,7 @@ def test_the_command_compares_devices_without_importing_jax(tmp_path, read_page)
     assert page.count("article") == 3
     assert f"{hwnas.profile(tmp_path / 'model.onnx', 'rk3588').latency_ms:#.3g}" in page.sections["Comparison"]
     assert "uncalibrated" in page.sections["Verdict"]
+    assert page.sections["Next"].count("--precision int8") >= 2
     assert not any("could not be drawn" in text for text in page.sections.values())
 
 

@@ -87,6 +87,12 @@ def test_a_derived_search_is_offered_with_every_budget(result, redraw):
     settings = result.settings.model_copy(update={"max_latency_ms": 0.1234567, "on_chip": True, "precision": "int16"})
     text = redraw(result, settings=settings).sections["Next"]
     assert "--max-latency-ms 0.1234567 --max-weights-kib 40 --on-chip --precision int16 --measured-ms MS" in text
+    settings = settings.model_copy(update={"worst_case": True, "latency_table": "own.csv"})
+    assert "--worst-case --latency-table own.csv" in redraw(result, settings=settings).sections["Next"]
+
+
+def test_the_network_is_named(result, redraw):
+    assert "repvgg, fpn, strides 8" in redraw(result).sections["Network"]
 
 
 def stored(result, folder, **changes):

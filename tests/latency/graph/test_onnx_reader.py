@@ -78,6 +78,12 @@ def test_a_size_that_the_strides_do_not_divide_suggests_one(tmp_path):
         read(detector(inputs="float[1, 3, H, W] x"), tmp_path, input_size=72)
 
 
+def test_a_size_that_a_reshape_fixes_suggests_no_other(tmp_path):
+    proto = model("s = Constant<value = int64[2] {1, 192}>() y = Reshape(x, s)", "float[1, 3, 8, 8] x")
+    with pytest.raises(InputError, match="The file fixes its size"):
+        read(proto, tmp_path, input_size=64)
+
+
 @pytest.mark.parametrize("way", ["parent", "absolute", "link", "windows"])
 def test_external_data_outside_the_folder_is_refused(way, tmp_path):
     (folder := tmp_path / "models").mkdir()
