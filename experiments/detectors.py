@@ -3,7 +3,8 @@
     python experiments/detectors.py ../shared [NAME...]
 
 A BCCD run takes 10 to 20 CPU minutes, and an Aquarium run 20 to 50. Each continues if it was interrupted.
-Its row goes to experiments/results/detectors.csv. Expect an mAP50 over 0.8 on BCCD.
+Its row goes to results/detectors.csv, and each strategy's mean over seeds to results/strategies.csv.
+Expect an mAP50 over 0.8 on BCCD.
 
 The folder holds the datasets and an independent scorer: datasets/{bccd,aquarium}, their validation and test images
 as datasets/*-unseen.json, and datasets/score.py.
@@ -22,15 +23,22 @@ from filelock import FileLock
 import hwnas
 
 RESULTS = Path(__file__).parent / "results" / "detectors.csv"
+STRATEGIES = RESULTS.with_name("strategies.csv")
+RIVALS = {
+    "gradient": "--strategy gradient",
+    "random": "--strategy random",
+    "scaled": "--strategy scaled",
+    "informed": "--strategy random --space experiments/given_layout.toml --input-size 192x256",
+}
 RUNS = {
     "bccd-third": "search --data bccd --device stm32n6 --max-latency-ms {third}",
     "bccd-yolov8n": "train yolov8n --data bccd --device stm32n6 --input-size 192 --epochs 100",
     "aquarium-third": "search --data aquarium --device rk3588 --max-latency-ms {third} --epochs 70",
     "aquarium-yolov8n": "train yolov8n --data aquarium --device rk3588 --input-size 256 --epochs 80",
 } | {
-    f"bccd-2ms-{name}-{seed}": f"search --data bccd --device stm32n6 --max-latency-ms 2 --strategy {name} --seed {seed}"
+    f"bccd-2ms-{name}-{seed}": f"search --data bccd --device stm32n6 --max-latency-ms 2 {flags} --seed {seed}"
     for seed in range(3)
-    for name in ("gradient", "random", "scaled")
+    for name, flags in RIVALS.items()
 }
 
 
@@ -69,6 +77,11 @@ def measure(name, datasets):
     }
 
 
+def over_seeds(table):
+    table = table.assign(strategy=table["name"].str.extract(r"^bccd-2ms-(\w+)-\d$", expand=False).to_numpy())
+    return table.groupby("strategy")["map50_95"].agg(["count", "mean", "std", "min", "max"])
+
+
 def main(shared, *names):
     for name in names or RUNS:
         row = pd.DataFrame([measure(name, Path(shared) / "datasets")])
@@ -76,7 +89,9 @@ def main(shared, *names):
             table = pd.concat([pd.read_csv(RESULTS), row]) if RESULTS.exists() else row
             table = table.drop_duplicates("name", keep="last").sort_values("name")
             table.round(4).to_csv(RESULTS, index=False)
-    print(table.groupby(table["name"].str.replace(r"-\d$", "", regex=True))["map50_95"].agg(["mean", "min", "max"]))
+    summary = over_seeds(table)
+    summary.round(4).to_csv(STRATEGIES)
+    print(summary)
 
 
 if __name__ == "__main__":
