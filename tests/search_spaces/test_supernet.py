@@ -62,7 +62,8 @@ def test_every_block_is_covered():
 def test_supernet_extracted_network_and_onnx_runtime_agree(layout):
     random = np.random.default_rng(0)
     graph = supernet_graph(SPACE, load_device("stm32n6"), layout, (64, 96), 3)
-    supernet, images = perturbed(graph, random), random.random((4, 64, 96, 3), np.float32)
+    # With fewer images, or off-centre ones, batch norm amplifies float32 rounding to the tolerance itself.
+    supernet, images = perturbed(graph, random), random.standard_normal((8, 64, 96, 3), np.float32)
     run_supernet = compiled(supernet)
     for _ in range(3 if layout == Layout() else 1):
         selection = {choice.name: choice.options[random.integers(len(choice.options))] for choice in graph.choices}
