@@ -2,7 +2,7 @@
 
     python experiments/detectors.py ../shared [NAME...]
 
-A BCCD run takes 10 to 20 CPU minutes, and an Aquarium run 20 to 50. Each continues if it was interrupted.
+A BCCD run takes 10 to 30 CPU minutes, and an Aquarium run 20 to 50. Each continues if it was interrupted.
 Its row goes to results/detectors.csv, and each strategy's mean over seeds to results/strategies.csv.
 Expect an mAP50 over 0.8 on BCCD.
 
