@@ -120,12 +120,14 @@ def load_space(space: SpaceLike) -> Space:
     return read_toml(Path(space), Space, FORMAT_VERSION, 'Begin with a built-in space, as in base = "nano".')
 
 
-def with_blocks(space: Space, blocks: Sequence[str]) -> Space:
+def with_blocks(space: Space, blocks: Sequence[str] | None) -> Space:
     """`blocks` in place of the space's, unless it already says where a user's blocks go."""
+    if not blocks:
+        return space
     if unknown := [name for name in blocks if name not in BLOCKS]:
         raise InputError(f"There is no block {unknown[0]!r}. {suggest(str(unknown[0]), BLOCKS)}")
-    as_given = not blocks or not all(is_built_in(layout.block) for layout in space.each_layout())
-    return space if as_given else space.model_copy(update={"blocks": tuple(blocks)})
+    names_own_block = not all(is_built_in(layout.block) for layout in space.each_layout())
+    return space if names_own_block else space.model_copy(update={"blocks": tuple(blocks)})
 
 
 def supernets(space: Space, device: Device, input_size: Size, classes: int) -> dict[Layout, Graph]:

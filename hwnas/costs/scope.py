@@ -23,6 +23,6 @@ def graphs_of(
     """A graph with choices for each input size and layout."""
     if not isinstance(classes, int) or classes < 1:
         raise InputError(f"classes is {classes!r}. Give a whole number of 1 or more.")
-    space = with_blocks(load_space(space), blocks or ())
+    space = with_blocks(load_space(space), blocks)
     sizes = space.input_sizes or (DEFAULT_SIZE,) if input_size is None else (parse_size(input_size),)
     return [graph for size in sizes for graph in supernets(space, device, size, classes).values()]

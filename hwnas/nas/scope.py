@@ -52,7 +52,7 @@ def _large_enough(layouts: Sequence[Candidate], budgets: Budgets) -> bool:
 
 def _fitted(name: str, settings: Settings, dataset: Dataset) -> tuple[Space, Sequence[Size]]:
     """A space with the traits that the settings fix, and its input sizes for this dataset."""
-    space = with_blocks(load_space(name), settings.blocks or ())
+    space = with_blocks(load_space(name), settings.blocks)
     traits = {"channels": settings.channels or space.channels, "nms": (False,) if settings.nms_free else space.nms}
     sizes: Sequence[Size] = [settings.input_size] if settings.input_size else space.input_sizes
     # A table's rows hold for one size.

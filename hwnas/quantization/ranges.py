@@ -70,5 +70,8 @@ def _shared(network: Graph, ranges: Ranges) -> Ranges:
     for node in (node for node in network.nodes if node.op in MOVES):
         for pair in pairwise(name for name in (*node.inputs, *node.outputs) if name in ranges):
             sharing.merge(*pair)
-    groups = {name: [ranges[other] for other in sharing.subset(name)] for name in ranges}
-    return {name: (min(low for low, _ in group), max(high for _, high in group)) for name, group in groups.items()}
+    shared = dict(ranges)
+    for group in sharing.subsets():
+        lows, highs = zip(*(ranges[name] for name in group), strict=True)
+        shared |= dict.fromkeys(group, (min(lows), max(highs)))
+    return shared

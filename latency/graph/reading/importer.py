@@ -195,9 +195,9 @@ class Importer:
         remedy = "Export the model again."
         if self.constants.missing:
             remedy = f"Put its external data, {next(iter(self.constants.missing))!r}, beside the model."
-        elif self._size and self.resized:
+        elif self._size and self.resized and node.op_type != "Reshape" and any(side % 64 for side in self._size):
             nearest = "x".join(str(max(64, round(side / 64) * 64)) for side in self._size)
+            remedy = f"Try an --input-size that its strides divide, such as {nearest}, or export it at your size."
+        elif self._size and self.resized:
             remedy = "The file fixes its size. Export it at the size you need, or with dynamic axes."
-            if node.op_type != "Reshape" and any(side % 64 for side in self._size):
-                remedy = f"Try an --input-size that its strides divide, such as {nearest}, or export it at your size."
         return f"node {label(node)!r} ({node.op_type}) does not fit inputs of shape {shapes}: {reason}. {remedy}"
