@@ -70,6 +70,9 @@ report(images, on=backend, map50_95=result.map50_95)
 THEIRS = """
 import torch
 from ultralytics import YOLO
+from ultralytics.engine import trainer
+
+trainer.check_amp = lambda model: True  # The check downloads a model.
 
 def start(trainer):
     if job["gpu"]:

@@ -15,7 +15,7 @@ from hwnas.runs.budgets import Budgets
 from hwnas.runs.records import run_outputs
 from hwnas.runs.result import SUPERNET_MODEL
 from hwnas.runs.run import Run
-from hwnas.training.pretrained import folded_on_training_images, survey_on_training_images
+from hwnas.training.pretrained import folded_on_training_images, inherited
 from hwnas.training.recipe import PEAK_LEARNING_RATE, Schedule
 from latency.graph.choices import Selection
 from latency.graph.ir import Graph
@@ -24,7 +24,6 @@ from search_spaces.architecture import Architecture
 from search_spaces.imported.architecture import ImportedArchitecture
 from search_spaces.imported.offers import LEAST_SHARE, Offers
 from search_spaces.imported.space import part_of, with_choices
-from search_spaces.imported.weights import inherit
 from search_spaces.spaces import max_subnet, min_subnet
 from search_spaces.supernet.module import Supernet
 from search_spaces.supernet.transfer import extract
@@ -77,7 +76,7 @@ class Pruning(Strategy):
         return following(self.search)
 
     def choose(self, run: Run) -> tuple[Winner, Supernet]:
-        supernet = inherit(self.space, self.network, survey_on_training_images(run, self.network))
+        supernet = inherited(run, self.space, self.network)
         describe = functools.partial(imported_architecture, run)
         if not self.search.steps:
             return Winner(architecture=describe(whole := max_subnet(self.space))), extract(supernet, whole)

@@ -38,7 +38,7 @@ from hwnas.runs.settings import Settings, branch_options, digest, load_inputs, t
 from hwnas.tasks import TASKS, task_named, task_of
 from hwnas.tasks.detect import Detect
 from hwnas.tasks.detect.families import ANCHORS_KEY, name_classes
-from hwnas.training.pretrained import survey_on_training_images
+from hwnas.training.pretrained import inherited
 from hwnas.training.recipe import PEAK_LEARNING_RATE, Schedule
 from latency.graph.builder import GraphBuilder
 from latency.graph.ir import Graph
@@ -53,7 +53,7 @@ from search_spaces.imported.offers import LEAST_SHARE, Offers
 from search_spaces.imported.pyramid import BACKBONE
 from search_spaces.imported.resizing import resized
 from search_spaces.imported.space import with_choices
-from search_spaces.imported.weights import inherit, untrained
+from search_spaces.imported.weights import untrained
 from search_spaces.layout import Layout
 from search_spaces.spaces import min_subnet
 from search_spaces.supernet.trainable import require_trainable
@@ -208,7 +208,7 @@ def _training_job(given: Settings) -> Job:
 
 def _inherit(run: Run, model: Model) -> Model:
     """The model's weights in a trainable network, with batch norm put back."""
-    network = inherit(untrained(model.graph), model.graph, survey_on_training_images(run, model.graph))
+    network = inherited(run, untrained(model.graph), model.graph)
     return replace(model, graph=network.graph, architecture=imported_architecture(run, {}), network=network)
 
 

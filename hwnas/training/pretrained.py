@@ -9,6 +9,7 @@ from hwnas.training.loop import fit, loader_for
 from hwnas.training.recipe import Schedule
 from hwnas.training.trainer import Trainer
 from latency.graph.ir import Graph
+from search_spaces.imported.levelling import levelled
 from search_spaces.imported.weights import Survey, inherit, survey, untrained
 from search_spaces.supernet.kernels.xla import Moments
 from search_spaces.supernet.module import Supernet
@@ -20,7 +21,12 @@ _IMAGES = 96
 _PEAK_RATE = 0.004
 
 
-def survey_on_training_images(run: Run, network: Graph) -> Survey:
+def inherited(run: Run, space: Graph, network: Graph) -> Supernet:
+    """The supernet of `space`, with the weights of `network`, from which to learn the run's labels."""
+    return inherit(space, *levelled(network, _survey_on_training_images(run, network)))
+
+
+def _survey_on_training_images(run: Run, network: Graph) -> Survey:
     """Augmented as in training, so that batch norm finds the moments that it was set up for."""
     _, channels, height, width = network.shape(network.inputs[0])
     loader = Loader(run.training_samples, (height, width), 1, run.settings.seed, grey=channels == 1)
@@ -46,5 +52,5 @@ def distil(run: Run, original: Graph, changed: Graph, steps: int) -> Graph:
     """
     for graph in (original, changed):
         require_trainable(graph)
-    student = inherit(untrained(changed), changed, survey_on_training_images(run, original), rate_share=1)
+    student = inherit(untrained(changed), changed, _survey_on_training_images(run, original), rate_share=1)
     return fit(run, student, Schedule("distil", steps, _PEAK_RATE), teacher=Supernet(original), labelled=False).folded()
