@@ -9,9 +9,9 @@ from hwnas.training.loop import fit, loader_for
 from hwnas.training.recipe import Schedule
 from hwnas.training.trainer import Trainer
 from latency.graph.ir import Graph
-from search_spaces.imported.levelling import levelled
 from search_spaces.imported.weights import Survey, inherit, survey, untrained
 from search_spaces.supernet.kernels.xla import Moments
+from search_spaces.supernet.levelling import levelled
 from search_spaces.supernet.module import Supernet
 from search_spaces.supernet.trainable import require_trainable
 from search_spaces.supernet.transfer import fold

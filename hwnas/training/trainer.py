@@ -20,6 +20,7 @@ from hwnas.training.recipe import optimizer
 from hwnas.training.resident import Pictures, paint
 from search_spaces.supernet.gates import Parts
 from search_spaces.supernet.kernels.xla import Moments
+from search_spaces.supernet.levelling import before_depthwise, kept_level
 from search_spaces.supernet.module import Statistics, Supernet
 from search_spaces.supernet.sharding import gathered
 
@@ -150,8 +151,18 @@ class Trainer:
             # A weight behind a closed gate has no gradient. Muon would scale its old momentum to a full step.
             direction = jax.tree.map(lambda step, gradient: jnp.where(gradient == 0, 0, step), direction, packed)
         stepped: Any = optax.apply_updates(weights, optax.tree.scale(inputs.learning_rate, direction))
+        stepped = self._levelled(state.weights, stepped)
         average: Any = optax.incremental_update(stepped, state.packed_average, 1 - inputs.ema_decay)
         return TrainState(unpack(stepped, state.weights), average, moments, gating), loss
+
+    def _levelled(self, old: Weights, stepped: Packed) -> Packed:
+        names = [node.name for node, _ in before_depthwise(self._graph) if node.normalized and not node.branched]
+        if not names:
+            return stepped
+        new = unpack(stepped, old)
+        for name in names:
+            new[name]["scale"] = kept_level(old[name]["scale"], new[name]["scale"])
+        return stepped | {"other": pack(new)["other"]}
 
 
 def named_outputs(network: Supernet, images: jax.Array, gates: Any = None) -> dict[str, jax.Array]:

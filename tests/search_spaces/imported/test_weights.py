@@ -10,11 +10,11 @@ from latency.graph.onnx_reader import from_onnx
 from latency.graph.onnx_writer import to_onnx
 from search_spaces.imported.architecture import ImportedArchitecture, load_imported
 from search_spaces.imported.classes import with_classes
-from search_spaces.imported.levelling import levelled
 from search_spaces.imported.space import with_choices
 from search_spaces.imported.weights import inherit, survey, untrained
 from search_spaces.spaces import max_subnet, min_subnet
 from search_spaces.supernet.gates import Parts
+from search_spaces.supernet.levelling import levelled
 from search_spaces.supernet.module import Supernet
 from search_spaces.supernet.trainable import require_trainable
 from search_spaces.supernet.transfer import extract, fold
