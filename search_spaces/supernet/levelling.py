@@ -19,7 +19,7 @@ from search_spaces.supernet.kernels.xla import Moments
 from search_spaces.supernet.module import ACTIVATION_OPS
 
 _LEAST, _MOST = 0.5, 1.5
-"""Deviations. Below them a smooth activation is about linear and above them about a ReLU, so a factor passes through."""
+"""Deviations. Below them a smooth activation is about linear, and above them about a ReLU: either passes a gain on."""
 _DEAD = 1e-3
 
 
@@ -41,7 +41,7 @@ def before_depthwise(graph: Graph) -> Iterator[tuple[Node, Node]]:
 
 
 def levelled(network: Graph, moments: Mapping[str, Moments]) -> tuple[Graph, dict[str, Moments]]:
-    """The kernels and moments with which to inherit a trained `network`. Each depthwise kernel makes up for the change."""
+    """The kernels and moments with which to inherit a trained `network`. Each depthwise kernel undoes the gains."""
     network = with_own_weights(network)
     tensors, changed = dict(network.tensors), dict(moments)
     for node, reader in before_depthwise(network):

@@ -134,3 +134,20 @@ def test_a_grey_one_to_one_detector_takes_rgb_and_needs_no_nms(finished, tmp_pat
     colour = np.random.default_rng(0).random((64, 64, 3), np.float32)
     grey = cv2.cvtColor(cv2.cvtColor(colour, cv2.COLOR_RGB2GRAY), cv2.COLOR_GRAY2RGB)
     np.testing.assert_allclose(*(detector(x.transpose(2, 0, 1)[None]) for x in (colour, grey)), atol=1e-2)
+
+
+def test_a_step_takes_no_scale_before_a_depthwise_layer_further_from_the_level(samples):
+    g = GraphBuilder()
+    x = g.conv(g.input(3, 32, 32), 16, kernel=3, stride=8, activation="silu", name="read")
+    x = g.conv(g.conv(x, 16, kernel=3, groups=16, activation="silu", name="each"), 16, name="free")
+    network = new_network(g.build(*(g.conv(x, count, normalized=False, name=f"out{count}") for count in (4, 3))), 0)
+    start = np.tile(np.float32([0.1, 1, 1, 4]), 4)
+    for name in ("read", "free"):
+        network.layers[name].assign(scale=start)
+    steps, batch = trainer.Trainer(network, 4), Loader(samples, (32, 32), 4, 0).batch(0, Augmentation())
+    state, _ = steps.step(steps.place(steps.start()), batch, trainer.StepInputs(*np.float32([2, 0, 0, 0])))
+    held, free = (np.asarray(state.weights[name]["scale"]) for name in ("read", "free"))
+    low, high = np.minimum(start, 0.5), np.maximum(start, 1.5)
+    assert ((held == low) | (held == high) | (np.abs(held - start) > 1)).all()
+    assert ((low <= held) & (held <= high)).all()
+    assert ((free < low) | (free > high)).any()
