@@ -7,7 +7,8 @@ Its row goes to results/detectors.csv, and each strategy's mean over seeds to re
 Expect an mAP50 over 0.8 on BCCD.
 
 The folder holds the datasets and an independent scorer: datasets/{bccd,aquarium,defects}, the first two's validation
-and test images as datasets/*-unseen.json, and datasets/score.py.
+and test images as datasets/*-unseen.json, and datasets/score.py. The models to start from are
+models/{yolov5n,yolox_nano}.onnx and datasets/yolov8n-bccd-192.onnx.
 """
 
 import json
@@ -25,22 +26,36 @@ import hwnas
 RESULTS = Path(__file__).parent / "results" / "detectors.csv"
 STRATEGIES = RESULTS.with_name("strategies.csv")
 CASES = {
-    "bccd": "--device stm32n6 --max-latency-ms 2",
-    "defects": "--device stm32n6 --max-latency-ms 2.5 --epochs 12",
-    "aquarium": "--device rk3588 --max-latency-ms 0.834 --epochs 70",
+    "bccd": "--data bccd --device stm32n6 --max-latency-ms 2",
+    "defects": "--data defects --device stm32n6 --max-latency-ms 2.5 --epochs 12",
+    "aquarium": "--data aquarium --device rk3588 --max-latency-ms 0.834",
+    "aquarium256": "--data aquarium --device rk3588 --max-latency-ms 1.7 --input-size 256",
+    "shrunk": "--from yolov8n-bccd-192.onnx --data bccd --device stm32n6 --max-latency-ms 4 --epochs 10",
 }
 BLIND = "blind"
 """The gradient strategy, without its loss gradient."""
-RIVALS = {"gradient": "gradient", "uniform": "uniform", "random": "random", "scaled": "scaled", BLIND: "gradient"}
+ARMS = {name: f"--strategy {name}" for name in ("gradient", "uniform", "random", "scaled")} | {
+    BLIND: "--strategy gradient",
+    "distil": "--distil",
+    "yolov5n": "--from yolov5n.onnx",
+    "yolox_nano": "--from yolox_nano.onnx",
+}
+COMPARED = {
+    "bccd": ("gradient", "distil"),
+    "defects": ("gradient", "uniform", "random", "scaled", BLIND),
+    "aquarium": ("gradient", "uniform", "random", "scaled", "yolov5n"),
+    "aquarium256": ("yolox_nano",),
+    "shrunk": ("gradient", "distil"),
+}
 RUNS = {
-    "bccd-default": "search --data bccd --device stm32n6 --max-latency-ms 2",
+    "bccd-default": f"search {CASES['bccd']}",
     "bccd-yolov8n": "train yolov8n --data bccd --device stm32n6 --input-size 192 --epochs 100",
     "aquarium-yolov8n": "train yolov8n --data aquarium --device rk3588 --input-size 256 --epochs 80",
 } | {
-    f"{data}-{name}-{seed}": f"search --data {data} {budget} --no-worst-case --strategy {strategy} --seed {seed}"
+    f"{case}-{arm}-{seed}": f"search {CASES[case]} --no-worst-case {ARMS[arm]} --seed {seed}"
     for seed in range(3)
-    for data, budget in CASES.items()
-    for name, strategy in RIVALS.items()
+    for case, arms in COMPARED.items()
+    for arm in arms
 }
 
 
@@ -55,27 +70,31 @@ def effort(module, arguments, out):
     return {key: round(value, 1) for key, value in figures.items() if fresh}
 
 
-def measure(name, datasets):
-    words, out = RUNS[name].split(), Path("runs") / name
+def measure(name, shared):
+    words, out, datasets = RUNS[name].split(), Path("runs") / name, shared / "datasets"
+    paths = {path.name: str(path) for path in (*datasets.iterdir(), *shared.glob("models/*"))}
     data, device = (words[words.index(flag) + 1] for flag in ("--data", "--device"))
     module = "experiments.without_loss_gradient" if BLIND in name else "hwnas"
-    taken = effort(module, [str(datasets / word) if word == data else word for word in words], out)
+    taken = effort(module, [paths.get(word, word) for word in words], out)
     labels = "defects/valid/_annotations.coco.json" if data == "defects" else f"{data}-unseen.json"
-    model, unseen = out / "model.onnx", datasets / labels
-    scores = json.loads(subprocess.check_output([sys.executable, datasets / "score.py", model, unseen]))
+    scores, in_int8 = (
+        json.loads(subprocess.check_output([sys.executable, datasets / "score.py", out / model, datasets / labels]))
+        for model in ("model.onnx", "model.int8.onnx")
+    )
     report, network = hwnas.profile(out / "model.npu.onnx", device), json.loads((out / "architecture.json").read_text())
-    layout = network["layout"]
+    layout = network.get("layout")
     return {
         "name": name,
         "command": f"{module} {RUNS[name]}",
         "commit": subprocess.check_output(["git", "rev-parse", "--short", "HEAD"], text=True).strip(),
         **taken,
-        "layout": f"{layout['block']} {layout['neck']} {'/'.join(map(str, layout['strides']))}",
+        "layout": layout and f"{layout['block']} {layout['neck']} {'/'.join(map(str, layout['strides']))}",
         "input_size": "x".join(map(str, network["input_size"])),
         "latency_ms": report.latency_ms,
         "deployable": report.deployable,
         "weights_kib": round(report.weights_kib),
         **scores,
+        "int8_map50_95": in_int8["map50_95"],
     }
 
 
@@ -87,7 +106,7 @@ def over_seeds(table):
 
 def main(shared, *names):
     for name in names or RUNS:
-        row = pd.DataFrame([measure(name, Path(shared) / "datasets")])
+        row = pd.DataFrame([measure(name, Path(shared))])
         with FileLock("runs/detectors.lock"):
             table = pd.concat([pd.read_csv(RESULTS), row]) if RESULTS.exists() else row
             table = table.drop_duplicates("name", keep="last").sort_values("name", ignore_index=True)

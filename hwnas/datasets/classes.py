@@ -4,6 +4,8 @@ It acts on a dataset that has been split, so that every choice of classes is sco
 """
 
 import json
+import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -85,6 +87,22 @@ def _known(word: str, names: Sequence[str]) -> str:
     if word.isdecimal() and len(word) < 9 and int(word) < len(names):
         return names[int(word)]
     raise InputError(f"--classes names {word!r:.40}, but there is no such class. {suggest(word, names):.400}")
+
+
+def respelling(names: Sequence[str], known: Sequence[str]) -> Renaming:
+    """Those of `names` that stand for one of the `known` classes, and for one only, but for case and separators.
+
+    >>> respelling(["Traffic_Light", "cat", "Cat", "DOG"], ["traffic light", "cat", "dog", "Dog"])
+    {'Traffic_Light': 'traffic light'}
+    """
+
+    def unmatched(own: Sequence[str], others: Sequence[str]) -> dict[str, str]:
+        plain = {name: re.sub(r"[\s_-]", "", name.casefold()) for name in dict.fromkeys(own)}
+        counts, taken = Counter(plain.values()), set(others)
+        return {key: name for name, key in plain.items() if counts[key] == 1 and name not in taken}
+
+    spellings = unmatched(known, names)
+    return {name: spellings[key] for key, name in unmatched(names, known).items() if key in spellings}
 
 
 def renumbering(renaming: Renaming, names: Sequence[str]) -> tuple[tuple[str, ...], np.ndarray]:

@@ -13,7 +13,7 @@ from PIL import Image
 from hardware.errors import InputError
 from hardware.schema import Device
 from hwnas.datasets import Sample
-from hwnas.datasets.classes import Renaming, renumbering, stated_renaming
+from hwnas.datasets.classes import Renaming, renumbering, respelling, stated_renaming
 from hwnas.datasets.dataset import TRAINED_ON_KEY, stated_white_level
 from hwnas.datasets.images import read_sample
 from hwnas.datasets.letterbox import letterbox
@@ -111,6 +111,10 @@ class Detector:
         other = copy.copy(self)
         other.names, other._about_names = name_classes(self._stated_names, self._classes, known)
         return other
+
+    def spelled_as(self, known: Sequence[str]) -> "Detector":
+        """With the spelling of a dataset's `known` classes, where its own differ only in case or separators."""
+        return self.renamed(changes) if (changes := respelling(self.names, known)) else self
 
     def renamed(self, renaming: Renaming) -> "Detector":
         """A copy whose classes are merged before NMS. A box whose best class is dropped scores zero."""

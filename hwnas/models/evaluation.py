@@ -93,6 +93,7 @@ def evaluate_on(
     if classes:
         renaming = renaming_for(classes, list(dict.fromkeys([*dataset.classes, *detector.names])))
         dataset, detector = renamed(dataset, renaming), detector.renamed(renaming)
+    detector = detector.spelled_as(dataset.classes)
     if set(detector.names).isdisjoint(dataset.classes):
         raise InputError(
             f"{detector.label} detects {listed(detector.names)}, but the dataset's classes are "

@@ -1,7 +1,6 @@
 """`search --from` and `train MODEL.onnx`: fine-tune a user's model, pruned or whole."""
 
 import math
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
@@ -13,7 +12,7 @@ from hardware.schema import Device
 from hwnas.adapting.optimising import apply_rewrites
 from hwnas.adapting.rewrites import split_slices
 from hwnas.datasets import Dataset
-from hwnas.datasets.classes import Renaming, stated_renaming
+from hwnas.datasets.classes import Renaming, respelling, stated_renaming
 from hwnas.datasets.dataset import stated_white_level
 from hwnas.models.detector import as_detector
 from hwnas.models.evaluation import evaluate_on
@@ -94,6 +93,8 @@ class PretrainedModel:
         require_trainable(original)
         task = task_of(original)
         names, about_names = name_classes(stated, task.classes, classes) if task else ((), [])
+        spelling = respelling(names, classes)
+        names = tuple(spelling.get(name) or name for name in names)
         keeps_head, warnings = isinstance(task, Detect), [*assumptions]
         new = tuple(name for name in classes if not keeps_head or name not in names)
         graph = original if keeps_head else with_new_head(original)
@@ -129,18 +130,12 @@ class PretrainedModel:
 def _row_for(name: str, known: Sequence[str], renaming: Renaming) -> int | None:
     """The model's class from whose weights a dataset's class starts: itself, or one that was merged into it.
 
-    >>> known = ["car", "traffic light"]
-    >>> [_row_for(name, known, {"car": "vehicle"}) for name in ("Traffic_Light", "vehicle", "cat")]
+    >>> [_row_for(name, ["car", "sign"], {"Car": "vehicle"}) for name in ("sign", "vehicle", "cat")]
     [1, 0, None]
     """
-
-    def plain(text: str) -> str:
-        return re.sub(r"[\s_-]", "", text.casefold())
-
-    if name in known:
-        return known.index(name)
-    wanted, rows = (name, *(old for old, new in renaming.items() if new == name)), list(map(plain, known))
-    return next((rows.index(each) for each in map(plain, wanted) if each in rows), None)
+    members = [old for old, new in renaming.items() if new == name]
+    wanted = (name, *members, *respelling(known, members))
+    return next((known.index(each) for each in wanted if each in known), None)
 
 
 def _is_backbone(network: Graph) -> bool:

@@ -70,6 +70,7 @@ class Teacher:
         warnings = [f"the teacher: {text}" for text in detector.assumptions]
         if (renaming := stated_renaming(dataset.origin, dataset.classes)) and renaming != detector.renaming:
             detector = detector.renamed(renaming)
+        detector = detector.spelled_as(dataset.classes)
         present = {dataset.classes[label] for sample in dataset.splits["train"] for label in sample.labels.tolist()}
         lacking = sorted(present - set(detector.names))
         remedy = f"Fine-tune it first with `hwnas train {path} --data {settings.data}`, and let that model teach."

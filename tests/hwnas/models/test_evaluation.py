@@ -24,8 +24,9 @@ PERFECT = [(*CAT, 0.9, 0), (*DOG, 0, 0.8)]
         {"shape": ("batch", 3, "height", "width"), "imgsz": "[64, 64]"},
         {"names": '{"1": "dog", "0": "cat"}'},
         {"names": "['cat', 'dog']"},
+        {"names": "['Cat', 'DOG']"},
     ],
-    ids=["plain", "fp16", "fixed batch", "free size", "json names", "listed names"],
+    ids=["plain", "fp16", "fixed batch", "free size", "json names", "listed names", "capitals"],
 )
 def test_a_perfect_detector_scores_one(write_model, pets, options):
     result = evaluate(write_model(PERFECT, **options), pets)
