@@ -22,7 +22,7 @@ _HEADROOM = 1.25
 
 _MOST_SAMPLES = 5000
 
-_CAPACITY_POWER = 0.1
+CAPACITY_POWER = 0.1
 
 
 def select_space(settings: Settings, dataset: Dataset, budgets: Budgets) -> tuple[str, list[Candidate]]:
@@ -124,4 +124,4 @@ def best_candidate(candidates: Sequence[Candidate], budgets: Budgets, samples: S
 def _merit(member: Architecture, budgets: Budgets, samples: Sequence[Sample]) -> float:
     capacity = simulate(member.graph(), budgets.device).macs / math.prod(member.input_size)
     strides = [member.layout.strides[0], *filter(None, (each.prototype_stride for each in member.layout.branches))]
-    return math.prod(visibility(samples, member.input_size, stride) for stride in strides) * capacity**_CAPACITY_POWER
+    return math.prod(visibility(samples, member.input_size, stride) for stride in strides) * capacity**CAPACITY_POWER
