@@ -17,7 +17,7 @@ from PIL import Image, ImageChops
 
 RESULTS = Path(__file__).parent / "results"
 MARGIN_PX = 16
-SECTIONS = {"report.png": (1, 2), "report-search.png": (3, 5)}
+SECTIONS = {"report.png": (1, 2), "report-search.png": (3, 4)}
 """The positions of the sections that each picture shows."""
 FLAGS = """--headless --disable-gpu --hide-scrollbars --window-size=1160,2400 --no-first-run --disable-sync
 --disable-background-networking --disable-component-update"""
