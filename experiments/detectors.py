@@ -30,7 +30,9 @@ CASES = {
     "defects": "--data defects --device stm32n6 --max-latency-ms 2.5 --epochs 12",
     "aquarium": "--data aquarium --device rk3588 --max-latency-ms 0.834",
     "aquarium256": "--data aquarium --device rk3588 --max-latency-ms 1.7 --input-size 256",
-    "shrunk": "--from yolov8n-bccd-192.onnx --data bccd --device stm32n6 --max-latency-ms 4 --epochs 10",
+    "brief": "--data bccd --device stm32n6 --max-latency-ms 2 --input-size 128 --epochs 30",
+    "shrunk": "--from yolov8n-bccd-192.onnx --data bccd --device stm32n6 --max-latency-ms 2 --input-size 128 "
+    "--epochs 10",
 }
 BLIND = "blind"
 """The gradient strategy, without its loss gradient."""
@@ -41,10 +43,11 @@ ARMS = {name: f"--strategy {name}" for name in ("gradient", "uniform", "random",
     "yolox_nano": "--from yolox_nano.onnx",
 }
 COMPARED = {
-    "bccd": ("gradient", "distil"),
+    "bccd": ("gradient",),
     "defects": ("gradient", "uniform", "random", "scaled", BLIND),
     "aquarium": ("gradient", "uniform", "random", "scaled", "yolov5n"),
     "aquarium256": ("yolox_nano",),
+    "brief": ("gradient", "distil"),
     "shrunk": ("gradient", "distil"),
 }
 RUNS = {

@@ -5,6 +5,7 @@
 Takes about 6 CPU minutes, and continues if it was interrupted. It writes results/teacher.csv.
 
 A user has labelled 16 of the 205 training pictures. The teacher is the COCO model YOLOv5n, fine-tuned on those alone.
+In the `gaps` arms, all pictures are labelled, but a third of their objects were missed.
 Every arm trains the same small network for about the same number of steps.
 """
 
@@ -29,21 +30,28 @@ COMMON = {"device": "rk3588", "precision": "fp16", "batch_size": 8}
 """In floats, so that no time goes into quantising."""
 
 
-def few_labels(bccd):
-    """A YOLO dataset with a few of the training split's labels, and a folder with its other pictures."""
-    dataset, data, frames = load_dataset(bccd), RUNS / "data", RUNS / "frames"
-    train = [dataset.splits["train"][i] for i in np.random.default_rng(0).permutation(len(dataset.splits["train"]))]
-    for split, samples in (("train", train[:LABELLED]), ("val", dataset.splits["val"][:4])):
-        (data / split).mkdir(parents=True, exist_ok=True)
+def write_dataset(folder, dataset, train, missed=0.0):
+    """In YOLO's form, without the share `missed` of the boxes."""
+    random = np.random.default_rng(0)
+    for split, samples in (("train", train), ("val", dataset.splits["val"][:4])):
+        (folder / split).mkdir(parents=True, exist_ok=True)
         for sample in samples:
             near, far = np.hsplit(sample.boxes / ([sample.width, sample.height] * 2), 2)
-            rows = np.column_stack([sample.labels, (near + far) / 2, far - near])
-            np.savetxt(Path(shutil.copy(sample.image, data / split)).with_suffix(".txt"), rows, "%g")
-    (data / "data.yaml").write_text(f"train: train\nval: val\nnames: {list(dataset.classes)}\n")
-    frames.mkdir(exist_ok=True)
+            rows = np.column_stack([sample.labels, (near + far) / 2, far - near])[random.random(len(near)) >= missed]
+            np.savetxt(Path(shutil.copy(sample.image, folder / split)).with_suffix(".txt"), rows, "%g")
+    (folder / "data.yaml").write_text(f"train: train\nval: val\nnames: {list(dataset.classes)}\n")
+    return folder
+
+
+def few_labels(bccd):
+    """A dataset with a few of the training split's labels, a folder with its other pictures, and one with gaps."""
+    dataset, frames = load_dataset(bccd), RUNS / "frames"
+    train = [dataset.splits["train"][i] for i in np.random.default_rng(0).permutation(len(dataset.splits["train"]))]
+    frames.mkdir(parents=True, exist_ok=True)
     for sample in train[LABELLED:]:
         shutil.copy(sample.image, frames)
-    return data, frames
+    few = write_dataset(RUNS / "data", dataset, train[:LABELLED])
+    return few, frames, write_dataset(RUNS / "gaps", dataset, train, 1 / 3)
 
 
 def student(name, widths):
@@ -57,10 +65,11 @@ def student(name, widths):
 
 def main(shared, *arms):
     datasets = Path(shared) / "datasets"
-    (data, frames), scorer = few_labels(datasets / "bccd"), runpy.run_path(str(datasets / "score.py"))["score"]
+    data, frames, gaps = few_labels(datasets / "bccd")
+    scorer = runpy.run_path(str(datasets / "score.py"))["score"]
     pictures, small = LABELLED + len(list(frames.iterdir())), student("small", (8, 16, 32, 48, 48))
 
-    def train(model, out, epochs=IMAGES_SEEN // LABELLED, **options):
+    def train(model, out, epochs=IMAGES_SEEN // LABELLED, data=data, **options):
         return hwnas.train(model, data=data, epochs=epochs, out=out, **COMMON, **options)
 
     def teacher():
@@ -69,11 +78,16 @@ def main(shared, *arms):
     def unlabelled(out, seed):
         return train(small, out, round(IMAGES_SEEN / pictures), seed=seed, teacher=teacher().model, unlabelled=frames)
 
+    def with_gaps(out, seed, **options):
+        return train(small, out, round(IMAGES_SEEN / pictures), gaps, seed=seed, **options)
+
     runs = {
         "teacher": lambda out, seed: teacher(),
         "labels": lambda out, seed: train(small, out, seed=seed),
         "taught": lambda out, seed: train(small, out, seed=seed, teacher=teacher().model),
         "unlabelled": unlabelled,
+        "gaps": with_gaps,
+        "gaps-taught": lambda out, seed: with_gaps(out, seed, teacher=teacher().model),
     }
     for arm in arms or runs:
         row = {"arm": arm} | {f"seed_{seed}": np.nan for seed in SEEDS}

@@ -11,6 +11,7 @@ from hardware.schema import Device
 from hwnas.adapting.activations import replace_slow_activations
 from hwnas.adapting.optimising import cost_of, round_trip
 from hwnas.datasets import Dataset
+from hwnas.datasets.classes import spelled_as
 from hwnas.models.detector import ADAPTED
 from hwnas.models.inputs import InputForm
 from hwnas.models.reader import CutDetector, kept_metadata
@@ -105,7 +106,7 @@ def _classes(detector: CutDetector, settings: Settings, dataset: Dataset | None)
     if (task := detector.task) is None:
         return detector.names, []
     names, assumed = name_classes(detector.names, task.classes, dataset.classes if dataset else ())
-    if dataset is not None and isinstance(task, Detect) and set(names).isdisjoint(dataset.classes):
+    if dataset and isinstance(task, Detect) and set(spelled_as(names, dataset.classes)).isdisjoint(dataset.classes):
         found = f"detects {names[0]!r:.40}" if detector.names else f"has {task.classes} classes without names"
         raise InputError(
             f"{settings.model} {found}, but no class of the dataset. Classes match by name: give the model's own "

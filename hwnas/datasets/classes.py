@@ -105,6 +105,12 @@ def respelling(names: Sequence[str], known: Sequence[str]) -> Renaming:
     return {name: spellings[key] for key, name in unmatched(names, known).items() if key in spellings}
 
 
+def spelled_as(names: Sequence[str], known: Sequence[str]) -> tuple[str, ...]:
+    """`names` after their `respelling`."""
+    changes = respelling(names, known)
+    return tuple(changes.get(name) or name for name in names)
+
+
 def renumbering(renaming: Renaming, names: Sequence[str]) -> tuple[tuple[str, ...], np.ndarray]:
     """The classes that `names` become, and the new number of each, which is -1 if it is dropped."""
     present = set(names)

@@ -90,10 +90,10 @@ def evaluate_on(
         (split,) = dataset.splits
         dataset = dataset if classes else renamed(dataset, detector.renaming)
     detector = detector.for_classes(dataset.classes)
+    known, detector = list(dict.fromkeys([*dataset.classes, *detector.names])), detector.spelled_as(dataset.classes)
     if classes:
-        renaming = renaming_for(classes, list(dict.fromkeys([*dataset.classes, *detector.names])))
+        renaming = renaming_for(classes, known)
         dataset, detector = renamed(dataset, renaming), detector.renamed(renaming)
-    detector = detector.spelled_as(dataset.classes)
     if set(detector.names).isdisjoint(dataset.classes):
         raise InputError(
             f"{detector.label} detects {listed(detector.names)}, but the dataset's classes are "

@@ -12,7 +12,7 @@ from hardware.schema import Device
 from hwnas.adapting.optimising import apply_rewrites
 from hwnas.adapting.rewrites import split_slices
 from hwnas.datasets import Dataset
-from hwnas.datasets.classes import Renaming, respelling, stated_renaming
+from hwnas.datasets.classes import Renaming, respelling, spelled_as, stated_renaming
 from hwnas.datasets.dataset import stated_white_level
 from hwnas.models.detector import as_detector
 from hwnas.models.evaluation import evaluate_on
@@ -93,8 +93,7 @@ class PretrainedModel:
         require_trainable(original)
         task = task_of(original)
         names, about_names = name_classes(stated, task.classes, classes) if task else ((), [])
-        spelling = respelling(names, classes)
-        names = tuple(spelling.get(name) or name for name in names)
+        names = spelled_as(names, classes)
         keeps_head, warnings = isinstance(task, Detect), [*assumptions]
         new = tuple(name for name in classes if not keeps_head or name not in names)
         graph = original if keeps_head else with_new_head(original)

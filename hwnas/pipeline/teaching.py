@@ -68,9 +68,10 @@ class Teacher:
             raise InputError("A teacher gives only boxes, and this run learns more than those. Leave out --teacher.")
         detector = Detector(path, NO_HINTS if settings.model else settings.hints).for_classes(dataset.classes)
         warnings = [f"the teacher: {text}" for text in detector.assumptions]
-        if (renaming := stated_renaming(dataset.origin, dataset.classes)) and renaming != detector.renaming:
+        renaming = stated_renaming(dataset.origin, dataset.classes)
+        detector = detector.spelled_as([*renaming, *dataset.classes])
+        if renaming and renaming != detector.renaming:
             detector = detector.renamed(renaming)
-        detector = detector.spelled_as(dataset.classes)
         present = {dataset.classes[label] for sample in dataset.splits["train"] for label in sample.labels.tolist()}
         lacking = sorted(present - set(detector.names))
         remedy = f"Fine-tune it first with `hwnas train {path} --data {settings.data}`, and let that model teach."

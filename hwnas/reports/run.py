@@ -103,7 +103,7 @@ class Picture(NamedTuple):
 
 def _detections(result: Result, dataset: Dataset) -> Values:
     """Detections in a few validation images. These are chosen by their labels, not by how well the model does."""
-    detector = Detector(result.model)
+    detector = Detector(result.model).spelled_as(dataset.classes)
     labels = {name: label for label, name in enumerate(dict.fromkeys([*dataset.classes, *detector.names]))}
     shown = []
     for sample in choose_samples(dataset.with_white_level(detector.white_level).splits["val"])[:_PICTURES]:

@@ -157,7 +157,7 @@ class Trainer:
 
     def _levelled(self, old: Weights, stepped: Packed) -> Packed:
         names = [node.name for node, _ in before_depthwise(self._graph) if node.normalized and not node.branched]
-        if not names:
+        if not (names and self._labelled):  # A mere copy of a teacher must be free to keep its scales.
             return stepped
         new = unpack(stepped, old)
         for name in names:

@@ -20,7 +20,8 @@ from search_spaces.supernet.module import ACTIVATION_OPS
 
 _LEAST, _MOST = 0.5, 1.5
 """Deviations. Below them a smooth activation is about linear, and above them about a ReLU: either passes a gain on."""
-_DEAD = 1e-3
+_DEAD, _CLEAR = 1e-3, 4 * _LEAST
+_KINKED = ("Relu", "LeakyRelu", "Clip")
 
 
 def before_depthwise(graph: Graph) -> Iterator[tuple[Node, Node]]:
@@ -41,21 +42,27 @@ def before_depthwise(graph: Graph) -> Iterator[tuple[Node, Node]]:
 
 
 def levelled(network: Graph, moments: Mapping[str, Moments]) -> tuple[Graph, dict[str, Moments]]:
-    """The kernels and moments with which to inherit a trained `network`. Each depthwise kernel undoes the gains."""
+    """The kernels and moments with which to inherit a trained `network`. Each depthwise kernel undoes the gains.
+
+    With ReLU that keeps the function. With a smooth activation it does so only roughly, until fine-tuning.
+    """
     network = with_own_weights(network)
-    tensors, changed = dict(network.tensors), dict(moments)
+    tensors, changed, producer = dict(network.tensors), dict(moments), Wiring(network).producer
     for node, reader in before_depthwise(network):
-        gain, changed[node.outputs[0]] = _level(moments[node.outputs[0]])
+        if network.shape(result := node.outputs[0])[2:] == (1, 1):  # Such a map gets no batch norm.
+            continue
+        gain, changed[result] = _level(moments[result], producer[reader.inputs[0]].op in _KINKED)
         for kernel, factor in ((tensors[node.inputs[1]], gain), (tensors[reader.inputs[1]], 1 / gain)):
             tensors[kernel.name] = replace(kernel, value=(factor[:, None, None, None] * kernel.value).astype("float32"))
     return replace(network, tensors=tensors), changed
 
 
-def _level(moments: Moments) -> tuple[np.ndarray, Moments]:
+def _level(moments: Moments, is_kinked: bool) -> tuple[np.ndarray, Moments]:
     """Each channel's gain, and its moments after it. A dead channel is left so, or its noise would grow."""
     deviation = np.sqrt(moments.variance)
     gain = np.divide(deviation.clip(_LEAST, _MOST), deviation, out=np.ones_like(deviation), where=deviation > _DEAD)
-    reach = np.maximum(np.abs(moments.mean), _LEAST)  # A faint channel stays on its part of the curve.
+    # A faint channel's mean grows only until it is clear of a kink, and stays on its part of a smooth curve.
+    reach = np.maximum(np.abs(moments.mean), _CLEAR if is_kinked else _LEAST)
     return gain, Moments((gain * moments.mean).clip(-reach, reach), (gain * deviation) ** 2)
 
 

@@ -7,6 +7,7 @@ from typing import Any, Literal
 import numpy as np
 from faster_coco_eval import COCO, COCOeval_faster
 
+from hwnas.datasets.classes import spelled_as
 from hwnas.datasets.dataset import Sample
 from hwnas.datasets.images import GREY, read_sample
 from hwnas.datasets.letterbox import Letterbox, letterbox
@@ -82,7 +83,7 @@ def detections_in(outputs: Decoded, boxed: Letterbox, classes: int, task: Task |
 def renumbered(found: Iterable[Detections], names: Sequence[str], classes: Sequence[str]) -> list[Detections]:
     """Detections of the classes `names`, numbered as in `classes`, and without those that it lacks."""
     index_of_name = {name: index for index, name in enumerate(classes)}
-    numbers, result = np.array([index_of_name.get(name, -1) for name in names]), []
+    numbers, result = np.array([index_of_name.get(name, -1) for name in spelled_as(names, classes)]), []
     for boxes, scores, labels, _, shapes in found:
         kept = np.flatnonzero(numbers[labels] >= 0)
         result.append(

@@ -4,6 +4,7 @@ import pytest
 import hwnas
 from hwnas.datasets import load_dataset
 from hwnas.datasets.classes import CLASSES_KEY, entries_of, renaming_for, renumbering, with_classes
+from hwnas.models.detector import Detector
 from hwnas.runs.settings import Settings, load_inputs
 
 CAT, DOG = (16, 32, 16, 16), (48, 24, 32, 16)
@@ -71,3 +72,12 @@ def test_a_models_classes_merge_before_nms_and_a_dropped_one_takes_its_boxes_alo
     assert [(each.name, each.score) for each in found] == [("cat", 0.9)]
     result = hwnas.evaluate(model, pets, classes="cat=lynx+tiger,dog")
     assert (result.precision, result.recall, result.warnings) == (1, 1, ())
+
+
+def test_classes_that_the_model_spells_otherwise_are_merged_and_scored_alike(write_model, pets):
+    model = write_model([(*CAT, 0.9, 0), (*DOG, 0, 0.8)], names="{0: 'CAT', 1: 'dog'}")
+    for classes in ("pet=cat+dog", "cat", "own=cat,other=*", "pet=cat+CAT+dog"):
+        assert hwnas.evaluate(model, pets, classes=classes).map50 == pytest.approx(1), classes
+    dataset = load_dataset(pets)
+    (found,) = Detector(model).detect_all(dataset.splits["val"], dataset.classes)
+    assert sorted(found.labels) == [0, 1]

@@ -95,6 +95,7 @@ def test_classes_match_by_name_after_renaming(options, tmp_path):
     job = prepared(options, classes="square=red+blue")
     samples = job.teacher.teach(tmp_path, job.dataset, None)(job.dataset.splits["train"])
     assert {tuple(sample.labels) for sample in samples} == {(0,)}
+    assert prepared(options, classes="square=red+blue", names="Red,BLUE").teacher.detector.names == ("square",)
     partial = square_finder(tmp_path, ("red", "cat"))
     assert any("does not know 'blue'" in text for text in prepared(options, teacher=partial, unlabelled=None).warnings)
     assert prepared(options, teacher=partial, names="red,blue").teacher.detector.names == NAMES

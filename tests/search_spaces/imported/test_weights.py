@@ -152,13 +152,15 @@ def test_trained_filters_get_a_norm_at_which_they_turn_more_slowly_than_new_ones
     np.testing.assert_allclose(np.linalg.norm(trained, axis=2), 5 * np.linalg.norm(new, axis=2), rtol=1e-5)
 
 
-def test_levelling_lets_faint_and_loud_channels_share_a_scale_and_keeps_the_function(tmp_path, images):
+@pytest.mark.parametrize(("activation", "error"), [("b = Relu(a)", 0.001), ("s = Sigmoid(a) b = Mul(a, s)", 0.3)])
+def test_levelling_lets_faint_and_loud_channels_share_a_scale(activation, error, tmp_path, images):
     random, sizes = np.random.default_rng(0), np.array([0.1, 0.1, 3, 3, 60, 60])
     first = random.normal(size=(6, 3, 1, 1))
     first *= (sizes / np.linalg.norm(first, axis=1).ravel())[:, None, None, None]
-    constants = {"first": first, "bias": -0.5 * first.sum((1, 2, 3)), "last": random.normal(size=(4, 6, 1, 1))}
+    bias = -0.5 * first.sum((1, 2, 3)) - 0.4 * sizes * (activation == "b = Relu(a)")
+    constants = {"first": first, "bias": bias, "last": random.normal(size=(4, 6, 1, 1))}
     constants["each"] = random.normal(size=(6, 1, 3, 3)) / sizes[:, None, None, None]
-    body = "a = Conv(x, first, bias) s = Sigmoid(a) b = Mul(a, s) c = Conv<group=6>(b, each) y = Conv(c, last)"
+    body = f"a = Conv(x, first, bias) {activation} c = Conv<group=6>(b, each) y = Conv(c, last)"
     proto = onnx_models.model(body, "float[1, 3, 16, 16] x", **{k: np.float32(x) for k, x in constants.items()})
     network = onnx_models.read(proto, tmp_path)
     before = survey(network, images)
@@ -168,4 +170,4 @@ def test_levelling_lets_faint_and_loud_channels_share_a_scale_and_keeps_the_func
     assert spreads[0].max() > 500 * spreads[0].min()
     assert spreads[1].max() < 6 * spreads[1].min()
     (found,), (expected,) = in_runtime(level, images), in_runtime(network, images)
-    assert (found - expected).std() < 0.3 * expected.std()
+    assert (found - expected).std() < error * expected.std()
