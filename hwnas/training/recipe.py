@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -17,7 +17,7 @@ from latency.graph.ir import Graph
 from search_spaces.supernet.module import Supernet
 
 PEAK_LEARNING_RATE = 0.03
-_WEIGHT_DECAY = 0.02
+_LEAST_DECAY, _MOST_DECAY, _DECAY_OF_ONE_STEP = 0.02, 0.3, 10
 _WARM_UP_SHARE, _HANDOVER_STEPS, _FINAL_SHARE = 0.05, 10, 0.02
 _PLAIN_SHARE = 0.15
 
@@ -25,7 +25,8 @@ _PLAIN_SHARE = 0.15
 class Schedule(NamedTuple):
     """One stage of training. Its `name` labels its progress and its checkpoints.
 
-    `peak_rate` suits batches of `BASE_BATCH`. If it is `fixed`, no setting changes it.
+    `peak_rate` suits batches of `BASE_BATCH`. If it is `fixed`, no setting changes it. A stage that `inherits` starts
+    from a user's trained weights.
     Stages that hand their weights on share one course of learning rate and batches, with steps `before` and `after`.
     """
 
@@ -33,12 +34,23 @@ class Schedule(NamedTuple):
     steps: int
     peak_rate: float = PEAK_LEARNING_RATE
     fixed: bool = False
+    inherits: bool = False
     before: int = 0
     after: int = 0
 
     @property
     def total(self) -> int:
         return self.before + self.steps + self.after
+
+    @property
+    def weight_decay(self) -> float:
+        """It keeps the filters short, so that steps turn them further. A brief course needs more of that.
+
+        >>> [round(Schedule("train", steps).weight_decay, 3) for steps in (100, 2500, 40_000, 10**6)]
+        [0.3, 0.2, 0.05, 0.02]
+        """
+        most = _LEAST_DECAY if self.inherits else _MOST_DECAY
+        return min(most, max(_LEAST_DECAY, _DECAY_OF_ONE_STEP / math.sqrt(self.total)))
 
     def under(self, settings: Settings) -> "Schedule":
         """With the user's rate, or else one that grows with the root of a larger batch, as suits Adam and Muon.
@@ -65,12 +77,12 @@ def new_network(graph: Graph, seed: int) -> Supernet:
     return network
 
 
-def optimizer(weights: Weights) -> optax.GradientTransformation:
+def optimizer(weights: Weights, weight_decay: Any = 0.0) -> optax.GradientTransformation:
     """Updates of the packed `weights` for a learning rate of 1: Muon for the hidden kernels, and Adam for the rest."""
     muon = optax.chain(
         optax.trace(0.9, nesterov=True),
         scale_by_orthogonalizing(hidden_shapes(weights)),
-        optax.add_decayed_weights(_WEIGHT_DECAY),
+        optax.add_decayed_weights(weight_decay),
     )
     adam = optax.scale_by_adam(b2=0.99, nesterov=True)
     both = optax.partition({"muon": muon, "adam": adam}, {"hidden": "muon", "other": "adam"})

@@ -49,6 +49,7 @@ class StepInputs(NamedTuple):
     ema_decay: Any
     progress: Any
     gate_rate: Any = 0.0
+    weight_decay: Any = 0.0
 
 
 class Trainer:
@@ -144,8 +145,8 @@ class Trainer:
         loss, (gradients, gate_gradient) = jax.value_and_grad(self.loss, (0, 1))(
             state.weights, state.gating and state.gating.gates, teacher_weights, batch, inputs.progress
         )
-        weights = pack(state.weights)
-        direction, moments = optimizer(state.weights).update(packed := pack(gradients), state.optimizer, weights)
+        weights, packed = pack(state.weights), pack(gradients)
+        direction, moments = optimizer(state.weights, inputs.weight_decay).update(packed, state.optimizer, weights)
         if gating := state.gating:
             gating = step_gates(gating, gate_gradient, inputs.gate_rate)
             # A weight behind a closed gate has no gradient. Muon would scale its old momentum to a full step.

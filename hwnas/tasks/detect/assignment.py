@@ -11,7 +11,8 @@ import jax.numpy as jnp
 from hwnas.tasks.detect.head import Head
 
 CANDIDATES = 10
-_OVERLAP_POWER = 6
+_OVERLAP_POWER = 3
+"""Half of TOOD's. A steeper power leaves a small object hardly more than its best anchor to learn at."""
 
 _TINY = 1e-7
 

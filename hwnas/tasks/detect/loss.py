@@ -11,7 +11,7 @@ import optax
 from hwnas.tasks.detect.assignment import Targets, assign, complete_iou, iou
 from hwnas.tasks.detect.head import Head
 
-BOX_GAIN, CLASS_GAIN, DFL_GAIN = 7.5, 0.5, 1.5
+BOX_GAIN, CLASS_GAIN, DFL_GAIN = 7.5, 1.2, 1.5
 _ONE_TO_FEW_SHARE = 0.5
 
 
@@ -53,7 +53,7 @@ def loss_and_targets(
     labels: jax.typing.ArrayLike,
     progress: jax.typing.ArrayLike = 1.0,
 ) -> tuple[jax.Array, Targets]:
-    """(7.5 * (1 - CIoU) + 1.5 * DFL + 0.5 * cross-entropy) over a batch, divided by the sum of its target scores.
+    """(7.5 * (1 - CIoU) + 1.5 * DFL + 1.2 * cross-entropy) over a batch, divided by the sum of its target scores.
 
     The targets, each (batch, anchors, ...), serve the losses of further branches.
 

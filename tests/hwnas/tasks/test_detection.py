@@ -63,7 +63,7 @@ def test_an_object_gets_its_best_aligned_anchors_and_padding_gets_none():
     predicted = np.stack([0 * widths, 0 * widths, widths, 0 * widths + 32], 1)
     targets = assign_on_head(np.full((30, 2), 0.5, np.float32), predicted, boxes, labels)
     assert np.flatnonzero(targets.quality).tolist() == list(range(30 - CANDIDATES, 30))
-    np.testing.assert_allclose(targets.quality[-2:], [39 / 48 * (38 / 39) ** 6, 39 / 48], rtol=1e-5)
+    np.testing.assert_allclose(targets.quality[-2:], [39 / 48 * (38 / 39) ** 3, 39 / 48], rtol=1e-5)
     assert set(targets.labels.tolist()) == {1}
 
 
@@ -80,7 +80,7 @@ def test_a_box_between_anchors_still_gets_one_and_a_contested_anchor_goes_to_the
 def test_a_batch_without_objects_has_only_the_background_loss(bins):
     loss = jax.jit(jax.value_and_grad(functools.partial(detection_loss, describe_head(head_graph(bins)))))
     value, gradients = loss(maps(bins), np.zeros((1, 4, 4), np.float32), np.full((1, 4), -1))
-    assert value == pytest.approx(0.5 * 30 * 2 * np.log(2), rel=1e-5)
+    assert value == pytest.approx(1.2 * 30 * 2 * np.log(2), rel=1e-5)
     assert all(np.isfinite(gradient).all() for gradient in gradients.values())
 
 
@@ -91,7 +91,7 @@ def test_the_loss_of_an_exact_prediction_is_only_its_score():
     value = jax.jit(functools.partial(detection_loss, HEAD))(
         outputs, np.float32([[[0.01, 0.01, 7.99, 7.99]]]), np.int32([[1]])
     )
-    assert value == pytest.approx(0.5 * np.log(2) + 7.5 * (1 - (7.98 / 8) ** 2), rel=0.01)
+    assert value == pytest.approx(1.2 * np.log(2) + 7.5 * (1 - (7.98 / 8) ** 2), rel=0.01)
 
 
 @pytest.mark.parametrize(("bins", "opset"), [(16, 11), (16, 17), (1, 13)])
