@@ -159,7 +159,8 @@ class Training:
         schedule, gate_rate = self._schedule, min(1, 2 / self._pruner.period) if self._pruner else 0
         overall = schedule.before + step
         values = schedule.learning_rate(step), ema_decay(overall), overall / schedule.total, gate_rate
-        return StepInputs(*map(np.float32, (*values, schedule.weight_decay)))
+        weight_decay = schedule.weight_decay(len(self._loader.samples) / self._loader.batch_size)
+        return StepInputs(*map(np.float32, (*values, weight_decay)))
 
     def _augmentation(self, step: int) -> Augmentation:
         """`step` counts from the start of the whole schedule."""

@@ -17,7 +17,7 @@ from latency.graph.ir import Graph
 from search_spaces.supernet.module import Supernet
 
 PEAK_LEARNING_RATE = 0.03
-_LEAST_DECAY, _MOST_DECAY, _DECAY_OF_ONE_STEP = 0.02, 0.3, 10
+_LEAST_DECAY, _MOST_DECAY, _DECAY_EPOCHS = 0.02, 0.3, 5
 _WARM_UP_SHARE, _HANDOVER_STEPS, _FINAL_SHARE = 0.05, 10, 0.02
 _PLAIN_SHARE = 0.15
 
@@ -42,15 +42,14 @@ class Schedule(NamedTuple):
     def total(self) -> int:
         return self.before + self.steps + self.after
 
-    @property
-    def weight_decay(self) -> float:
-        """It keeps the filters short, so that steps turn them further. A brief course needs more of that.
+    def weight_decay(self, steps_per_epoch: float) -> float:
+        """Filters forget in about as many epochs on any dataset (Wang and Aitchison 2024), so a small one gets more.
 
-        >>> [round(Schedule("train", steps).weight_decay, 3) for steps in (100, 2500, 40_000, 10**6)]
-        [0.3, 0.2, 0.05, 0.02]
+        >>> [round(Schedule("train", 1).weight_decay(steps), 3) for steps in (10, 28, 100, 1000)]
+        [0.3, 0.238, 0.067, 0.02]
         """
-        most = _LEAST_DECAY if self.inherits else _MOST_DECAY
-        return min(most, max(_LEAST_DECAY, _DECAY_OF_ONE_STEP / math.sqrt(self.total)))
+        forgetting = 1 / (PEAK_LEARNING_RATE * _DECAY_EPOCHS * steps_per_epoch)
+        return _LEAST_DECAY if self.inherits else min(_MOST_DECAY, max(_LEAST_DECAY, forgetting))
 
     def under(self, settings: Settings) -> "Schedule":
         """With the user's rate, or else one that grows with the root of a larger batch, as suits Adam and Muon.
