@@ -59,10 +59,10 @@ class Pruning(Strategy):
 
         space, _, whole = ends(LEAST_SHARE)
         if fits(whole, budgets):
-            return cls(network, budgets, space, whole, Schedule("search", 0, _PEAK_RATE, inherits=True, after=steps))
+            return cls(network, budgets, space, whole, Schedule("search", 0, _PEAK_RATE, after=steps))
         share = highest_level(lambda share: budgets.usage(budgets.simulate(ends(share)[1])) <= 1) or 0.0
         narrowed, smallest, _ = ends(share / 2)
-        search = search_schedule(steps, _SEARCH_SHARE)._replace(peak_rate=_PEAK_RATE, inherits=True)
+        search = search_schedule(steps, _SEARCH_SHARE)._replace(peak_rate=_PEAK_RATE)
         space = narrowed if fits(smallest, budgets) else space
         return cls(network, budgets, space, ends(share)[1], search)
 

@@ -188,7 +188,7 @@ def _training_job(given: Settings) -> Job:
     start = PretrainedModel.read(settings, dataset, budgets)
     require_runnable(start.adapted, device)
     settings, dataset = _fitted_to(start, given, settings, dataset)
-    schedule = Schedule("train", total_steps(settings, dataset), _PEAK_RATE, inherits=True)
+    schedule = Schedule("train", total_steps(settings, dataset), _PEAK_RATE)
     return Job(
         settings=settings,
         budgets=budgets,

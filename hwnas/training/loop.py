@@ -19,7 +19,7 @@ from hwnas.runs.run import Run
 from hwnas.training.accelerators import own_rows
 from hwnas.training.gating import Gating, Pruner
 from hwnas.training.memory import room_for_pictures
-from hwnas.training.recipe import Schedule, augmentation, ema_decay
+from hwnas.training.recipe import Schedule, augmentation, ema_decay, weight_decay
 from hwnas.training.resident import shapes_of, upload
 from hwnas.training.trainer import StepInputs, Trainer, TrainState
 from hwnas.training.validation import IMAGES_FOR_STATISTICS, Point, Validation
@@ -159,8 +159,8 @@ class Training:
         schedule, gate_rate = self._schedule, min(1, 2 / self._pruner.period) if self._pruner else 0
         overall = schedule.before + step
         values = schedule.learning_rate(step), ema_decay(overall), overall / schedule.total, gate_rate
-        weight_decay = schedule.weight_decay(len(self._loader.samples) / self._loader.batch_size)
-        return StepInputs(*map(np.float32, (*values, weight_decay)))
+        decay = weight_decay(len(self._loader.samples) / self._loader.batch_size)
+        return StepInputs(*map(np.float32, (*values, decay)))
 
     def _augmentation(self, step: int) -> Augmentation:
         """`step` counts from the start of the whole schedule."""

@@ -53,5 +53,4 @@ def distil(run: Run, original: Graph, changed: Graph, steps: int) -> Graph:
     for graph in (original, changed):
         require_trainable(graph)
     student = inherit(untrained(changed), changed, _survey_on_training_images(run, original), rate_share=1)
-    schedule = Schedule("distil", steps, _PEAK_RATE, inherits=True)
-    return fit(run, student, schedule, teacher=Supernet(original), labelled=False).folded()
+    return fit(run, student, Schedule("distil", steps, _PEAK_RATE), teacher=Supernet(original), labelled=False).folded()

@@ -25,8 +25,7 @@ _PLAIN_SHARE = 0.15
 class Schedule(NamedTuple):
     """One stage of training. Its `name` labels its progress and its checkpoints.
 
-    `peak_rate` suits batches of `BASE_BATCH`. If it is `fixed`, no setting changes it. A stage that `inherits` starts
-    from a user's trained weights.
+    `peak_rate` suits batches of `BASE_BATCH`. If it is `fixed`, no setting changes it.
     Stages that hand their weights on share one course of learning rate and batches, with steps `before` and `after`.
     """
 
@@ -34,22 +33,12 @@ class Schedule(NamedTuple):
     steps: int
     peak_rate: float = PEAK_LEARNING_RATE
     fixed: bool = False
-    inherits: bool = False
     before: int = 0
     after: int = 0
 
     @property
     def total(self) -> int:
         return self.before + self.steps + self.after
-
-    def weight_decay(self, steps_per_epoch: float) -> float:
-        """Filters forget in about as many epochs on any dataset (Wang and Aitchison 2024), so a small one gets more.
-
-        >>> [round(Schedule("train", 1).weight_decay(steps), 3) for steps in (10, 28, 100, 1000)]
-        [0.3, 0.238, 0.067, 0.02]
-        """
-        forgetting = 1 / (PEAK_LEARNING_RATE * _DECAY_EPOCHS * steps_per_epoch)
-        return _LEAST_DECAY if self.inherits else min(_MOST_DECAY, max(_LEAST_DECAY, forgetting))
 
     def under(self, settings: Settings) -> "Schedule":
         """With the user's rate, or else one that grows with the root of a larger batch, as suits Adam and Muon.
@@ -76,12 +65,21 @@ def new_network(graph: Graph, seed: int) -> Supernet:
     return network
 
 
-def optimizer(weights: Weights, weight_decay: Any = 0.0) -> optax.GradientTransformation:
+def weight_decay(steps_per_epoch: float) -> float:
+    """Filters forget in about as many epochs on any dataset, so a small one, which they could memorise, gets more.
+
+    >>> [round(weight_decay(steps), 3) for steps in (10, 28, 100, 1000)]
+    [0.3, 0.238, 0.067, 0.02]
+    """
+    return min(_MOST_DECAY, max(_LEAST_DECAY, 1 / (PEAK_LEARNING_RATE * _DECAY_EPOCHS * steps_per_epoch)))
+
+
+def optimizer(weights: Weights, decay: Any = 0.0) -> optax.GradientTransformation:
     """Updates of the packed `weights` for a learning rate of 1: Muon for the hidden kernels, and Adam for the rest."""
     muon = optax.chain(
         optax.trace(0.9, nesterov=True),
         scale_by_orthogonalizing(hidden_shapes(weights)),
-        optax.add_decayed_weights(weight_decay),
+        optax.add_decayed_weights(decay),
     )
     adam = optax.scale_by_adam(b2=0.99, nesterov=True)
     both = optax.partition({"muon": muon, "adam": adam}, {"hidden": "muon", "other": "adam"})
