@@ -23,6 +23,8 @@ _HEADROOM = 1.25
 _MOST_SAMPLES = 5000
 
 CAPACITY_POWER = 0.1
+_WITHOUT_DFL = 0.9
+"""A head that predicts each distance directly scored a tenth less at the same latency."""
 
 
 def select_space(settings: Settings, dataset: Dataset, budgets: Budgets) -> tuple[str, list[Candidate]]:
@@ -124,4 +126,5 @@ def best_candidate(candidates: Sequence[Candidate], budgets: Budgets, samples: S
 def _merit(member: Architecture, budgets: Budgets, samples: Sequence[Sample]) -> float:
     capacity = simulate(member.graph(), budgets.device).macs / math.prod(member.input_size)
     strides = [member.layout.strides[0], *filter(None, (each.prototype_stride for each in member.layout.branches))]
-    return math.prod(visibility(samples, member.input_size, stride) for stride in strides) * capacity**CAPACITY_POWER
+    visible = math.prod(visibility(samples, member.input_size, stride) for stride in strides)
+    return visible * capacity**CAPACITY_POWER * (1 if member.layout.box_bins > 1 else _WITHOUT_DFL)
