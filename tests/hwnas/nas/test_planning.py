@@ -275,3 +275,9 @@ def test_a_file_without_blocks_is_refused(tmp_path):
 def test_by_default_a_search_holds_the_upper_end_where_there_is_an_interval(tiny_search, device, holds_upper_end):
     job = plan(device=device, space=tiny_search["space"], max_latency_ms=1e3)
     assert job.settings.worst_case == (job.budgets.measures[0].source == CostKind.LATENCY_HIGH) == holds_upper_end
+
+
+def test_a_head_without_dfl_is_not_picked_for_a_few_more_macs():
+    job = prepare(Settings.of("search", device="stm32n6", input_size=128, max_latency_ms=2, worst_case=False))
+    assert any(each.layout.box_bins == 1 for each in job.strategy.candidates)
+    assert job.strategy.candidate.layout.box_bins == 16
