@@ -59,7 +59,7 @@ from search_spaces.supernet.trainable import require_trainable
 
 _PEAK_RATE = PEAK_LEARNING_RATE / 3
 _EPOCH_SHARE = 0.5
-"""By default, of the epochs that random weights get, for a model that has no new head or class to learn."""
+"""By default, of the epochs that random weights get."""
 _LONGEST_SIDE = 640
 """For a classifier, whose own size says nothing about what a detector needs."""
 
@@ -174,8 +174,6 @@ def prepare(given: Settings, board: Board, begun: Settings | None) -> Job:
         given = replace(given, model=str(supernet_model(given.supernet)))
     elif given.supernet:
         raise InputError("--from and --supernet each name the weights to start from. Give one of them.")
-    if begun and given.epochs is None:
-        given = replace(given, epochs=begun.epochs)
     if given.task is None:
         stated = read_pretrained(str(given.model), given.input_size, given.hints).task
         given = replace(given, task=stated if stated in {task.name for task in TASKS.values()} else None)
@@ -211,8 +209,8 @@ def _inherit(run: Run, model: Model) -> Model:
 def _fitted_to(
     start: PretrainedModel, given: Settings, settings: Settings, dataset: Dataset
 ) -> tuple[Settings, Dataset]:
-    """The settings with the model's digest, its size and its epochs, and the dataset at its white level."""
-    epochs = given.epochs or math.ceil((1 if start.new_classes else _EPOCH_SHARE) * (settings.epochs or 1))
+    """The settings with the model's digest, its size and a shorter training, and the dataset at its white level."""
+    epochs = given.epochs or math.ceil(_EPOCH_SHARE * (settings.epochs or 1))
     settings = settings.updated({"model": start.identity}, epochs=epochs, input_size=start.adapted.input_size)
     return settings, dataset.with_white_level(stated_white_level(start.original.metadata), widen=True)
 
