@@ -2,7 +2,7 @@
 
     python -m experiments.detectors ../shared [NAME...]
 
-A search takes 4 to 20 CPU minutes, and YOLOv8n up to 50. Each continues if it was interrupted.
+A search takes 1 to 15 CPU minutes, and YOLOv8n up to 50. Each continues if it was interrupted.
 Its row goes to results/detectors.csv, and each strategy's mean over seeds to results/strategies.csv.
 Expect an mAP50 over 0.8 on BCCD.
 

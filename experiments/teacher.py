@@ -2,7 +2,7 @@
 
     python experiments/teacher.py ../shared [ARM...]
 
-Takes about 6 CPU minutes, and continues if it was interrupted. It writes results/teacher.csv.
+Takes about 9 CPU minutes, and continues if it was interrupted. It writes results/teacher.csv.
 
 A user has labelled 16 of the 205 training pictures. The teacher is the COCO model YOLOv5n, fine-tuned on those alone.
 In the `gaps` arms, all pictures are labelled, but a third of their objects were missed.
