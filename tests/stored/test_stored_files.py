@@ -102,6 +102,9 @@ def test_a_finished_run_is_exported_and_scored_as_it_was(rules_of_then):
 
 
 def test_an_interrupted_training_continues_from_its_checkpoint(stored, monkeypatch):
+    # The release's own loss, so that the next step's value shows whether every weight came back.
+    monkeypatch.setattr("hwnas.tasks.detect.loss.CLASS_GAIN", 0.5)
+    monkeypatch.setattr("hwnas.tasks.detect.assignment._OVERLAP_POWER", 6)
     with np.load(str(stored).replace(".tar.xz", ".batches.npz")) as arrays:
         *parts, loss = (arrays[f"train.{name}"] for name in ("images", "boxes", "labels", "loss"))
     batch, seen = Batch(*parts), []
