@@ -165,12 +165,22 @@ def c3(g: Designer, x: Tensor, width: int, depth: int, residual: bool) -> Tensor
 
 
 @block
+def vgg(g: Designer, x: Tensor, width: int, depth: int, residual: bool) -> Tensor:
+    """Plain 3x3 convolutions."""
+    return _plain_stack(g, x, width, depth, residual, branched=False)
+
+
+@block
 def repvgg(g: Designer, x: Tensor, width: int, depth: int, residual: bool) -> Tensor:
     """Plain 3x3 convolutions, which train with 1x1 and identity branches (Ding et al. 2021)."""
+    return _plain_stack(g, x, width, depth, residual, branched=True)
+
+
+def _plain_stack(g: Designer, x: Tensor, width: int, depth: int, residual: bool, *, branched: bool) -> Tensor:
     activation = g.nonlinearity()
 
     def unit(x: Tensor) -> Tensor:
-        return g.conv(x, x.shape[1], kernel=3, branched=True, activation=activation)
+        return g.conv(x, x.shape[1], kernel=3, branched=branched, activation=activation)
 
     return repeat(g, _stream(g, x, width, residual, activation), g.depth(depth, least=0), unit)
 

@@ -20,6 +20,8 @@ def _known_strides(strides: tuple[int, ...]) -> tuple[int, ...]:
 BlockName = Annotated[str, one_of("block", BLOCKS, " Load one of your own with --blocks")]
 Strides = Annotated[tuple[int, ...], AfterValidator(_known_strides)]
 Neck = Literal["pan", "fpn", "fpn_transposed"]
+Pooling = Literal["serial", "residual"]
+HeadKind = Literal["decoupled", "coupled"]
 BoxBins = Annotated[int, Field(ge=1, le=64)]
 
 
@@ -51,6 +53,8 @@ class Layout(Section):
         neck: a concatenating path-aggregation network, or an additive pyramid that upsamples by nearest neighbour
             or by transposed convolution.
         pool_kernel: of the pyramid pooling; two 3x3 pools do the work of each 5x5 one.
+        pooling: whether all features pass through the pyramid pooling, or it is added to them and may be left out.
+        head: whether boxes and classes each have their own convolutions, or share them.
         strides: of the head's feature maps.
         box_bins: values for each side of a box: 16 for a distribution (DFL), 1 for a plain distance.
         nms: false for a one-to-one head, which scores one anchor for each object.
@@ -61,6 +65,8 @@ class Layout(Section):
     block: BlockName = "c2f"
     neck: Neck = "pan"
     pool_kernel: Literal[3, 5] = 5
+    pooling: Pooling = "serial"
+    head: HeadKind = "decoupled"
     strides: Strides = (8, 16, 32)
     box_bins: BoxBins = DFL_BINS
     nms: bool = True
@@ -69,7 +75,8 @@ class Layout(Section):
 
     def __str__(self) -> str:
         boxes = {DFL_BINS: "", 1: ", direct boxes"}.get(self.box_bins, f", {self.box_bins} bins")
-        extras = boxes + ("" if self.nms else ", no NMS") + (", grey" if self.channels == 1 else "")
+        extras = ", residual pooling" * (self.pooling == "residual") + ", coupled head" * (self.head == "coupled")
+        extras += boxes + ("" if self.nms else ", no NMS") + (", grey" if self.channels == 1 else "")
         extras += "".join(f", {branch}" for branch in self.branches)
         return f"{self.block}, {self.neck}, strides {'/'.join(map(str, self.strides))}{extras}"
 

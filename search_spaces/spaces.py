@@ -19,7 +19,18 @@ from latency.graph.size import Size, parse_size
 from latency.placement import runs_on_npu
 from latency.simulator import simulate
 from search_spaces.blocks import BLOCKS, GROUPS, Slot, SlotKind, is_built_in
-from search_spaces.layout import REFERENCES, BlockName, BoxBins, HeadBranches, Layout, Neck, Scale, Strides
+from search_spaces.layout import (
+    REFERENCES,
+    BlockName,
+    BoxBins,
+    HeadBranches,
+    HeadKind,
+    Layout,
+    Neck,
+    Pooling,
+    Scale,
+    Strides,
+)
 from search_spaces.yolo import SIZE_STEP, yolo
 
 FORMAT_VERSION = 1
@@ -35,8 +46,8 @@ class Space(Section):
     """The widest and deepest member, and what may vary. Each layer may keep a quarter of its width or more.
 
     Kernels and activations are chosen layer by layer inside one supernet. Each layout at each input size is a supernet
-    of its own. `blocks`, `necks`, `strides`, `box_bins`, `nms` and `branches`, where given, replace that trait in
-    every one of `layouts` by each of their values. Without `input_sizes`, each of `long_sides` takes the data's shape.
+    of its own. Each key from `blocks` to `branches`, where given, replaces that trait in
+    every one of `layouts` by each of its values. Without `input_sizes`, each of `long_sides` takes the data's shape.
     """
 
     format_version: int = FORMAT_VERSION
@@ -48,7 +59,9 @@ class Space(Section):
     activations: Some[ActivationName] = get_args(ActivationName)
     layouts: Some[Layout] = (Layout(),)
     blocks: Some[BlockName] | None = None
+    poolings: Some[Pooling] | None = None
     necks: Some[Neck] | None = None
+    heads: Some[HeadKind] | None = None
     strides: Some[Strides] | None = None
     box_bins: Some[BoxBins] | None = None
     nms: Some[bool] | None = None
@@ -77,18 +90,21 @@ class Space(Section):
     def each_layout(self) -> list[Layout]:
         given: dict[str, Any] = {"block": self.blocks, "neck": self.necks, "strides": self.strides}
         given |= {"box_bins": self.box_bins, "nms": self.nms, "channels": self.channels and (self.channels,)}
-        given["branches"] = self.branches
+        given |= {"pooling": self.poolings, "head": self.heads, "branches": self.branches}
         traits = {name: values for name, values in given.items() if values}
         changes = [dict(zip(traits, values, strict=True)) for values in itertools.product(*traits.values())]
         return list(dict.fromkeys(layout.model_copy(update=change) for layout in self.layouts for change in changes))
 
 
+LEAN = Layout(block="vgg", neck="fpn", pooling="residual", head="coupled")
+"""Few and wide layers, which suit most NPUs."""
+
 _LAYOUTS = (
     Layout(),
     Layout(block="c3", neck="fpn"),
     Layout(block="grouped_c2f", neck="fpn_transposed"),
-    Layout(block="repvgg", neck="fpn"),
-    Layout(block="repvgg", neck="fpn", strides=(8, 16)),
+    LEAN,
+    LEAN.model_copy(update={"strides": (8, 16)}),
     Layout(block="fused_inverted", neck="fpn", strides=(16, 32)),
     Layout(block="inverted", neck="fpn", strides=(8, 16), box_bins=1),
 )

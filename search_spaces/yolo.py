@@ -8,7 +8,7 @@ from latency.graph.choices import Choice, largest
 from latency.graph.ir import Graph, Tensor
 from latency.graph.metadata import ONE_TO_ONE, PROTOTYPE, HeadOutput, shape_key, with_roles
 from latency.graph.size import Size, checked_size
-from search_spaces.blocks import BLOCKS, Designer, Offer
+from search_spaces.blocks import BLOCKS, Designer, Offer, repeat
 from search_spaces.layout import DFL_BINS, Layout, Scale
 
 Pyramid = dict[int, Tensor]
@@ -51,7 +51,8 @@ def _backbone(g: Designer, x: Tensor, scale: Scale, layout: Layout) -> Pyramid:
             with g.scope(f"stage{stride}"):
                 x = features[stride] = BLOCKS[layout.block](g, x, scale.width_at(stride), depth, True)
     with g.scope("sppf"):
-        features[coarsest] = _pyramid_pooling(g, x, scale.width_at(coarsest), layout.pool_kernel)
+        pooling = _serial_pooling if layout.pooling == "serial" else _residual_pooling
+        features[coarsest] = pooling(g, x, scale.width_at(coarsest), layout.pool_kernel)
     return features
 
 
@@ -59,13 +60,28 @@ def _downsample(g: Designer, x: Tensor, width: int) -> Tensor:
     return g.conv(x, g.width(width), kernel=3, stride=2, activation=g.nonlinearity())
 
 
-def _pyramid_pooling(g: Designer, x: Tensor, width: int, kernel: int) -> Tensor:
-    """SPPF: pools in a row, tapped where they see 5, 9 and 13 pixels."""
-    activation, pools_per_tap = g.nonlinearity(), 4 // (kernel - 1)
+def _serial_pooling(g: Designer, x: Tensor, width: int, kernel: int) -> Tensor:
+    """SPPF, as in YOLOv8."""
+    activation = g.nonlinearity()
+    return g.conv(_pooled(g, x, width, kernel, activation), g.width(width), activation=activation, name="merge")
+
+
+def _residual_pooling(g: Designer, x: Tensor, width: int, kernel: int) -> Tensor:
+    """SPPF beside the features. They keep their detail, and a search can tell what the context is worth."""
+
+    def unit(x: Tensor) -> Tensor:
+        return g.add(x, g.conv(_pooled(g, x, width, kernel, g.nonlinearity()), x.shape[1], name="merge"))
+
+    return repeat(g, x, g.depth(1, least=0), unit)
+
+
+def _pooled(g: Designer, x: Tensor, width: int, kernel: int, activation: Choice) -> Tensor:
+    """Pools in a row, tapped where they see 1, 5, 9 and 13 pixels."""
+    pools_per_tap = 4 // (kernel - 1)
     pooled = [g.conv(x, g.width(width // 2, "half"), activation=activation, name="reduce")]
     for index in range(1, 3 * pools_per_tap + 1):
         pooled.append(g.max_pool(pooled[-1], kernel=kernel, name=f"pool{index}"))
-    return g.conv(g.concat(pooled[::pools_per_tap]), g.width(width), activation=activation, name="merge")
+    return g.concat(pooled[::pools_per_tap])
 
 
 def _path_aggregation(g: Designer, features: Pyramid, scale: Scale, layout: Layout) -> Pyramid:
@@ -118,9 +134,13 @@ def _head(g: Designer, features: Pyramid, scale: Scale, layout: Layout, classes:
     for stride in layout.strides:
         with g.scope(f"stride{stride}"):
             activation = activations[stride] = g.nonlinearity()
+            x, shared = features[stride], {}
+            if layout.head == "coupled":
+                shared = dict.fromkeys(("box", "class"), _head_features(g, x, branches["class"][0], activation))
             for role, (width, channels) in branches.items():
                 with g.scope(role):
-                    outputs[role, stride] = _head_branch(g, features[stride], width, channels, activation)
+                    own = shared.get(role) or _head_features(g, x, width, activation)
+                    outputs[role, stride] = g.conv(own, channels, normalized=False, name="out")
     for branch in layout.branches:
         if branch.prototype_stride:
             with g.scope(PROTOTYPE):
@@ -157,12 +177,12 @@ def _prototype_features(g: Designer, features: Pyramid, start: int, end: int, wi
         return g.bypass(refined, x)
 
 
-def _head_branch(g: Designer, x: Tensor, width: int, outputs: int | Choice, activation: Choice) -> Tensor:
-    """One or two convolutions, then `outputs` raw values for each pixel."""
+def _head_features(g: Designer, x: Tensor, width: int, activation: Choice) -> Tensor:
+    """One or two convolutions."""
     channels, depth = g.width(width), g.depth(2)
     x = g.conv(x, channels, kernel=g.kernel(), activation=activation, name="conv1")
     for index in range(2, max(depth.values) + 1):
         with g.only_if(depth.at_least(index)):
             y = g.conv(x, channels, kernel=3, activation=activation, name=f"conv{index}")
         x = g.bypass(y, x)
-    return g.conv(x, outputs, normalized=False, name="out")
+    return x

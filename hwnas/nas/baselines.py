@@ -33,7 +33,7 @@ def random_entrants(candidate: Candidate, budgets: Budgets, count: int, seed: in
 
 def scaled_entrants(guess: Architecture, budgets: Budgets, count: int) -> list[Architecture]:
     """Up to `count` aligned ReLU YOLOv8s with the input and head of `guess`: the widest that fits at each depth."""
-    layout = Layout(**guess.layout.model_dump(exclude={"block", "neck"}))
+    layout = Layout(**guess.layout.model_dump(exclude={"block", "neck", "pooling", "head"}))
     widest = (
         _widest(cap, depths, guess.input_size, layout, guess.classes, budgets) for cap in _CAPS for depths in _DEPTHS
     )

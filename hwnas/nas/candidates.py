@@ -85,10 +85,10 @@ def member_at_budget(candidate: Candidate, budgets: Budgets, random: np.random.G
     choices = candidate.graph.choices
     offsets = np.linspace(0.75, 1, len(choices)) if random is None else random.random(len(choices))
     spread, activation_shares = (0.25, 0 * offsets) if random is None else (1.0, offsets)
-    is_activation = [_is_activation(choice) for choice in choices]
+    activations = [is_activation(choice) for choice in choices]
 
     def at(level: float) -> Selection:
-        shares = np.where(is_activation, activation_shares, np.clip(level * (1 + spread) - (1 - offsets), 0, 1))
+        shares = np.where(activations, activation_shares, np.clip(level * (1 + spread) - (1 - offsets), 0, 1))
         return {choice.name: _option(choice, share) for choice, share in zip(choices, shares, strict=True)}
 
     level = highest_level(lambda level: budgets.usage(budgets.simulate(candidate.graph.select(at(level)))) <= 1)
@@ -118,7 +118,7 @@ def uniform_member(candidate: Candidate, budgets: Budgets) -> Selection:
 
 def largest_plain(graph: Graph) -> Selection:
     """The largest network with the cheapest activations: a costlier one uses a budget without adding capacity."""
-    return {choice.name: choice.options[0 if _is_activation(choice) else -1] for choice in graph.choices}
+    return {choice.name: choice.options[0 if is_activation(choice) else -1] for choice in graph.choices}
 
 
 def highest_level(fits: Callable[[float], bool]) -> float | None:
@@ -133,7 +133,7 @@ def highest_level(fits: Callable[[float], bool]) -> float | None:
     return best
 
 
-def _is_activation(choice: Choice) -> bool:
+def is_activation(choice: Choice) -> bool:
     return isinstance(choice.options[0], str)
 
 

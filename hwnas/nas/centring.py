@@ -15,8 +15,6 @@ _MOST_WIDTHS = 6
 _LEAST_LIMIT = {"depth": 1, "kernel": 3}
 """Beyond these, no layer outgrows the guess: the gradient overrates an extra unit, which slows learning."""
 _SMOOTH = ("silu", "hardswish")
-_ACTIVATION_PRICE = 1.1
-"""A smooth activation is on offer if it makes the whole guess at most this much costlier."""
 
 
 def supernet_around(candidate: Candidate, guess: Selection, budgets: Budgets, *, bounded: bool) -> Graph:
@@ -25,13 +23,12 @@ def supernet_around(candidate: Candidate, guess: Selection, budgets: Budgets, *,
     If `bounded`, no layer is wider than in `candidate`. With a latency table, each has one of the widths listed there.
     """
     options, step = {choice.name: choice.options for choice in candidate.graph.choices}, width_step(budgets.device)
-    smooth = _affordable_activation(candidate.graph, guess, budgets)
 
     def grown(factor: float) -> Graph:
         def offer(slot: Slot) -> tuple[Option, ...]:
             offered, own = options[slot.name], guess[slot.name]
             if slot.kind == "activation":
-                return tuple(dict.fromkeys((offered[0], smooth if smooth in offered and own not in _SMOOTH else own)))
+                return tuple(dict.fromkeys((offered[0], next((name for name in _SMOOTH if name in offered), own))))
             sizes, own = [int(option) for option in offered], int(own)
             if slot.kind != "width":
                 return tuple(size for size in sizes if size <= max(own, _LEAST_LIMIT[slot.kind]))
@@ -55,14 +52,3 @@ def _widths(least: int, own: int, widest: int, step: int) -> tuple[int, ...]:
     while (widest - own // 2) // step > _MOST_WIDTHS:
         step *= 2
     return tuple(sorted({least, own, widest, *(w for w in range(0, widest, step) if w >= max(least, own // 2))}))
-
-
-def _affordable_activation(space: Graph, guess: Selection, budgets: Budgets) -> str | None:
-    def usage(selection: Selection) -> float:
-        return budgets.usage(budgets.simulate(space.select(selection)))
-
-    for name in _SMOOTH:
-        changed = {choice.name: name for choice in space.choices if name in choice.options}
-        if changed and usage({**guess, **changed}) <= _ACTIVATION_PRICE * usage(guess):
-            return name
-    return None

@@ -85,7 +85,9 @@ class Pruning(Strategy):
         if sampled and (trained := sampled.supernet(self.space)):
             done, supernet = sampled.done, trained
         on_winner = functools.partial(self.begin_fine_tuning, run)
-        pruned = train_supernet(run, costs, supernet, self.search, _FIRST_CUT, done, teacher, on_winner)
+        pruned = train_supernet(
+            run, costs, supernet, self.search, _FIRST_CUT, done, teacher, on_winner, pretrained=True
+        )
         _store(run, pruned)
         return conclude(run, pruned, self.typical, describe)
 

@@ -1,4 +1,4 @@
-"""Continue a search that was interrupted under revision 1, whose supernet was a whole layout, trained by sampling."""
+"""Repeat or continue a search of revision 1, whose supernet was a whole layout, trained by sampling."""
 
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -8,11 +8,26 @@ import numpy as np
 from flax import nnx
 
 from hwnas.runs.checkpoints import Checkpoints
+from hwnas.runs.settings import Settings
 from hwnas.training.muon import Weights
 from latency.graph.ir import Graph
+from search_spaces.layout import Layout
+from search_spaces.spaces import LEAN, Space, load_space
 from search_spaces.supernet.module import Supernet
 
 _PREFIX = "training:weights:"
+
+
+def space_as_begun(name: str, settings: Settings) -> Space:
+    """The space of that name or file. In revision 1, RepVGG stood where the built-in spaces now have `LEAN`."""
+    space = load_space(name)
+    if settings.revision > 1:
+        return space
+    layouts = tuple(
+        Layout(block="repvgg", neck="fpn", strides=each.strides) if each.block == LEAN.block else each
+        for each in space.layouts
+    )
+    return space.model_copy(update={"layouts": layouts})
 
 
 class SampledSearch(NamedTuple):

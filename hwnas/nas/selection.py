@@ -8,13 +8,14 @@ import numpy as np
 
 from hwnas.datasets import Dataset, Sample
 from hwnas.nas.candidates import Candidate, candidates_of, largest_plain, member_at_budget
+from hwnas.nas.migration import space_as_begun
 from hwnas.runs.budgets import LEAST_USAGE, Budgets
 from hwnas.runs.settings import Settings, branch_options, default_size
 from latency.graph.size import Size
 from latency.simulator import simulate
 from search_spaces.architecture import Architecture
 from search_spaces.layout import Layout
-from search_spaces.spaces import SPACES, Space, load_space, with_blocks
+from search_spaces.spaces import LEAN, SPACES, Space, with_blocks
 from search_spaces.yolo import SIZE_STEP
 
 _HEADROOM = 1.25
@@ -63,7 +64,7 @@ def _large_enough(layouts: Sequence[Candidate], budgets: Budgets) -> bool:
 
 def _fitted(name: str, settings: Settings, dataset: Dataset) -> tuple[Space, Sequence[Size]]:
     """A space with the traits that the settings fix, and its input sizes for this dataset."""
-    space = with_blocks(load_space(name), settings.blocks)
+    space = with_blocks(space_as_begun(name, settings), settings.blocks)
     traits: dict[str, object] = {
         "channels": settings.channels or space.channels,
         "nms": (False,) if settings.nms_free else space.nms,
@@ -81,7 +82,7 @@ def _fitted(name: str, settings: Settings, dataset: Dataset) -> tuple[Space, Seq
 
 def _fine_layouts(samples: Sequence[Sample], size: Size) -> tuple[Layout, ...]:
     """A head at stride 4 is costly, so it is on offer only if objects are smaller than a cell of stride 8."""
-    return (Layout(block="repvgg", neck="fpn", strides=(4, 8, 16)),) if visibility(samples, size, 8) < 0.5 else ()
+    return (LEAN.model_copy(update={"strides": (4, 8, 16)}),) if visibility(samples, size, 8) < 0.5 else ()
 
 
 def fitted_sizes(samples: Sequence[Sample], long_sides: Sequence[int]) -> list[Size]:

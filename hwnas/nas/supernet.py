@@ -1,10 +1,11 @@
 """Train a supernet, and prune it to the budgets by the loss's gradient and the cost model."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
+from hwnas.nas.candidates import is_activation
 from hwnas.nas.costs import SpaceCosts
 from hwnas.nas.repair import pick, shrunk
 from hwnas.runs.hosts import broadcast
@@ -14,7 +15,7 @@ from hwnas.training.loop import Training
 from hwnas.training.recipe import Schedule
 from latency.graph.choices import Selection
 from latency.graph.ir import Graph
-from search_spaces.supernet.gates import Parts
+from search_spaces.supernet.gates import Parts, resolutions
 from search_spaces.supernet.module import Supernet
 from search_spaces.supernet.transfer import reorder
 
@@ -41,12 +42,14 @@ def train_supernet(
     done: int = 0,
     teacher: Supernet | None = None,
     on_winner: Callable[[Graph], None] | None = None,
+    pretrained: bool = False,
 ) -> Pruned:
     """`supernet` is of `costs.space`, and has `done` steps behind it. Pruning begins at the share `first_cut`.
 
-    `on_winner` is told the winner at the last cut, some steps before the end.
+    `on_winner` is told the winner at the last cut, some steps before the end. Unless the supernet is a user's
+    `pretrained` model, sensitivities are `tempered`.
     """
-    pruner = Pruner(costs, schedule.steps, max(round(first_cut * schedule.steps), done + 1), on_winner)
+    pruner = Pruner(costs, schedule.steps, max(round(first_cut * schedule.steps), done + 1), on_winner, pretrained)
     trained = Training(run, supernet, schedule, pruner=pruner, teacher=teacher).fit(done=min(done, pruner.cuts[0] - 1))
     assert trained.gating is not None
     orders, network = pruner.orders(trained.gating), pruner.parts.network(trained.gating.goal)
@@ -62,9 +65,15 @@ class Pruner:
     """
 
     def __init__(
-        self, costs: SpaceCosts, steps: int, first_cut: int, on_winner: Callable[[Graph], None] | None = None
+        self,
+        costs: SpaceCosts,
+        steps: int,
+        first_cut: int,
+        on_winner: Callable[[Graph], None] | None = None,
+        pretrained: bool = False,
     ) -> None:
         self._costs, self.parts, self._on_winner = costs, Parts(costs.space), on_winner
+        self._heights = None if pretrained else resolutions(costs.space)
         # The gradients need some steps before the first cut, and the gates some after the last.
         first_cut = min(max(first_cut, steps // CUTS), steps - steps // CUTS)
         self.cuts = sorted({int(step) for step in np.linspace(first_cut, steps, CUTS, endpoint=False)})
@@ -103,8 +112,25 @@ class Pruner:
     def damage(self, gating: Gating) -> np.ndarray:
         """The share of all sensitivity that each option lacks, (choices, options)."""
         damage, orders = np.zeros(self._costs.option_mask.shape), self.orders(gating)
-        for row, (name, counts) in enumerate(self.parts.counts.items()):
-            lost = gating.sensitivity[self.parts.gates[name]].sum(1)[orders[name]] / (gating.sensitivity.sum() or 1)
-            uneven = np.log((counts[-1] + 1) / (counts + 1)) ** 2 / len(damage)
+        sensitivity = tempered(gating.sensitivity, self.parts, self._heights) if self._heights else gating.sensitivity
+        for row, choice in enumerate(self._costs.space.choices):
+            counts = self.parts.counts[name := choice.name]
+            lost = sensitivity[self.parts.gates[name]].sum(1)[orders[name]] / (sensitivity.sum() or 1)
+            # A costlier activation is not a larger one, so only the loss can speak for it.
+            uneven = np.log((counts[-1] + 1) / (counts + 1)) ** 2 / len(damage) * (not is_activation(choice))
             damage[row, : len(counts)] = [lost[count:].sum() for count in counts] + _EVENNESS * uneven
         return damage
+
+
+def tempered(sensitivity: np.ndarray, parts: Parts, heights: Mapping[str, int]) -> np.ndarray:
+    """Each gate's sensitivity, over the root of the mean for a whole layer at its stride. `heights` are by choice.
+
+    From random weights, the finest stride learns first. The network then leans on it more with every cut elsewhere, so
+    the plain figures would strip the coarse strides bare.
+    """
+    totals = {name: sensitivity[parts.gates[name]].sum() for name in sorted(parts.widths)}
+    levels = np.ones_like(sensitivity)
+    for name, places in parts.gates.items():
+        alike = [total for other, total in totals.items() if heights[other] == heights[name] and total]
+        levels[places] = np.mean(alike or [sensitivity.sum() / len(parts.gates) or 1])
+    return sensitivity / np.sqrt(levels)

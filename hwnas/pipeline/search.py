@@ -20,6 +20,7 @@ from hwnas.nas.candidates import (
     reachable_ranges,
     within_budgets,
 )
+from hwnas.nas.migration import space_as_begun
 from hwnas.nas.selection import best_candidate, select_space
 from hwnas.nas.stored import Parent, run_identity, supernet_folder, timing_correction
 from hwnas.nas.strategies import Baseline, Gradient, Strategy, Winner
@@ -81,7 +82,8 @@ def prepare(settings: Settings, board: Board) -> SearchJob:
     budgets = corrected_by(board, settings, budgets, lambda budgets: offered(budgets)[1])
     space, candidates = offered(budgets)
     if parent is None:
-        identity = space if space in SPACES else digest(load_space(space).model_dump_json(exclude_defaults=True))
+        described = space_as_begun(space, settings).model_dump_json(exclude_defaults=True)
+        identity = space if space in SPACES else digest(described)
         settings, source = settings.updated({"space": identity}, space=space), f"the {space} space"
     else:
         # A trained supernet names its own block.
@@ -121,7 +123,7 @@ def _fitting_app(name: str, candidates: list[Candidate], settings: Settings, bud
         layouts = [layout.model_copy(update={"box_bins": 1}) for layout in layouts]
     if (sizes, layouts) == ([each.size for each in fitting], [each.layout for each in fitting]):
         return fitting
-    open_traits = dict.fromkeys(("blocks", "necks", "strides", "box_bins", "nms", "channels"))
+    open_traits = dict.fromkeys(("blocks", "poolings", "necks", "heads", "strides", "box_bins", "nms", "channels"))
     space = load_space(name).model_copy(update=open_traits | {"layouts": tuple(layouts)})
     return [each for size in sorted(set(sizes)) for each in candidates_of(space, size, fitting[0].classes, budgets)]
 

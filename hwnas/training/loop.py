@@ -19,7 +19,7 @@ from hwnas.runs.run import Run
 from hwnas.training.accelerators import own_rows
 from hwnas.training.gating import Gating, Pruner
 from hwnas.training.memory import room_for_pictures
-from hwnas.training.recipe import Schedule, augmentation, ema_decay, weight_decay
+from hwnas.training.recipe import Schedule, augmentation, ema_decay, output_share, weight_decay
 from hwnas.training.resident import shapes_of, upload
 from hwnas.training.trainer import StepInputs, Trainer, TrainState
 from hwnas.training.validation import IMAGES_FOR_STATISTICS, Point, Validation
@@ -78,6 +78,7 @@ class Training:
         validates: bool = False,
     ) -> None:
         self._run, self._schedule, self._pruner = run, schedule.under(run.settings), pruner
+        self._output_share = output_share(schedule.peak_rate)
         self._loader = loader = loader_for(run, network.graph, samples or run.training_samples, run.settings.seed)
         self._trainer = Trainer(network, loader.batch_size, teacher, labelled)
         self._checkpoints = Checkpoints(run.folder, "pruning" if pruner else schedule.name)
@@ -160,7 +161,7 @@ class Training:
         overall = schedule.before + step
         values = schedule.learning_rate(step), ema_decay(overall), overall / schedule.total, gate_rate
         decay = weight_decay(len(self._loader.samples) / self._loader.batch_size)
-        return StepInputs(*map(np.float32, (*values, decay)))
+        return StepInputs(*map(np.float32, (*values, decay, self._output_share)))
 
     def _augmentation(self, step: int) -> Augmentation:
         """`step` counts from the start of the whole schedule."""

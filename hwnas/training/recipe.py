@@ -12,7 +12,7 @@ from hwnas.datasets.augmentation import Augmentation
 from hwnas.runs.settings import Settings
 from hwnas.runs.tuning import BASE_BATCH
 from hwnas.tasks import task_of
-from hwnas.training.muon import Weights, hidden_shapes, scale_by_orthogonalizing
+from hwnas.training.muon import Packed, Weights, hidden_shapes, pack, scale_by_orthogonalizing
 from latency.graph.ir import Graph
 from search_spaces.supernet.module import Supernet
 
@@ -20,6 +20,7 @@ PEAK_LEARNING_RATE = 0.03
 _LEAST_DECAY, _MOST_DECAY, _DECAY_EPOCHS = 0.02, 0.3, 5
 _WARM_UP_SHARE, _HANDOVER_STEPS, _FINAL_SHARE = 0.05, 10, 0.02
 _PLAIN_SHARE = 0.15
+_MOST_OUTPUT_RATE = 0.0045
 
 
 class Schedule(NamedTuple):
@@ -84,6 +85,25 @@ def optimizer(weights: Weights, decay: Any = 0.0) -> optax.GradientTransformatio
     adam = optax.scale_by_adam(b2=0.99, nesterov=True)
     both = optax.partition({"muon": muon, "adam": adam}, {"hidden": "muon", "other": "adam"})
     return optax.chain(optax.clip_by_global_norm(10.0), both, optax.scale(-1.0))
+
+
+def output_share(peak_rate: float) -> float:
+    """The share of the learning rate for the convolutions that write the outputs.
+
+    No batch norm absorbs their steps. At the full rate they throw the scores so far that the channels before them
+    switch off for good.
+
+    >>> [round(output_share(rate), 2) for rate in (0.03, 0.01, 0.004)]
+    [0.15, 0.45, 1.0]
+    """
+    return min(1.0, _MOST_OUTPUT_RATE / peak_rate)
+
+
+def in_output_layers(weights: Weights, graph: Graph) -> Packed:
+    """1 for each packed weight of a convolution that writes an output, and else 0."""
+    last = {node.name for node in graph.nodes if set(node.outputs) & set(graph.outputs)}
+    marks = {name: {key: np.full(x.shape, name in last) for key, x in layer.items()} for name, layer in weights.items()}
+    return pack(marks, np)
 
 
 def ema_decay(step: int) -> float:

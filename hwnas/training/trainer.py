@@ -16,7 +16,7 @@ from hwnas.tasks.task import feature_loss
 from hwnas.training.accelerators import Placement, compute_type
 from hwnas.training.gating import Gating, step_gates
 from hwnas.training.muon import Packed, Weights, pack, unpack
-from hwnas.training.recipe import optimizer
+from hwnas.training.recipe import in_output_layers, optimizer
 from hwnas.training.resident import Pictures, paint
 from search_spaces.supernet.gates import Parts
 from search_spaces.supernet.kernels.xla import Moments
@@ -50,6 +50,7 @@ class StepInputs(NamedTuple):
     progress: Any
     gate_rate: Any = 0.0
     weight_decay: Any = 0.0
+    output_share: Any = 1.0
 
 
 class Trainer:
@@ -147,6 +148,7 @@ class Trainer:
         )
         weights, packed = pack(state.weights), pack(gradients)
         direction, moments = optimizer(state.weights, inputs.weight_decay).update(packed, state.optimizer, weights)
+        direction["other"] *= jnp.where(in_output_layers(state.weights, self._graph)["other"], inputs.output_share, 1)
         if gating := state.gating:
             gating = step_gates(gating, gate_gradient, inputs.gate_rate)
             # A weight behind a closed gate has no gradient. Muon would scale its old momentum to a full step.

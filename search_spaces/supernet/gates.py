@@ -73,6 +73,16 @@ def _spans(graph: Graph) -> dict[str, int]:
     return spans
 
 
+def resolutions(graph: Graph) -> dict[str, int]:
+    """For each choice, the height of the largest feature map that it shapes or computes."""
+    heights = dict.fromkeys((choice.name for choice in graph.choices), 0)
+    for node in graph.nodes:
+        if len(shape := graph.tensors[node.outputs[0]].shape) == 4:
+            for choice in choices_in((node.op, node.when, node.attrs.get("kernel_shape"), shape[1])):
+                heights[choice.name] = max(heights[choice.name], largest(shape[2]))
+    return heights
+
+
 def _channels(graph: Graph, name: str) -> Dim:
     shape = graph.tensors[name].shape
     return shape[1] if len(shape) == 4 else 1

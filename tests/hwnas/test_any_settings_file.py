@@ -70,7 +70,7 @@ SPACE_VALUES = {
     "neck_depth": st.sampled_from([1, 16]),
     "kernels": some(1, 3, 5, 7),
     "activations": some("relu", "relu6", "leaky_relu", "hardswish", "silu"),
-    "blocks": some("c2f", "grouped_c2f", "c3", "repvgg", "fused_inverted", "inverted"),
+    "blocks": some("c2f", "grouped_c2f", "c3", "vgg", "repvgg", "fused_inverted", "inverted"),
     "necks": some("pan", "fpn", "fpn_transposed"),
     "strides": some([8], [32], [16, 32], [8, 16, 32]),
     "box_bins": some(1, 64),

@@ -10,7 +10,7 @@ from latency.simulator import simulate
 from search_spaces.architecture import Architecture, load_architecture
 from search_spaces.blocks import BLOCKS
 from search_spaces.layout import STRIDE_SETS, HeadBranch, Layout
-from search_spaces.spaces import SPACES, load_space, max_subnet, min_subnet, supernet_graph, supernets
+from search_spaces.spaces import LEAN, SPACES, load_space, max_subnet, min_subnet, supernet_graph, supernets
 
 STM32N6 = load_device("stm32n6")
 
@@ -110,6 +110,21 @@ def test_a_bad_architecture_file_is_refused_by_name(tmp_path, old, new, message)
         Architecture.read(path)
 
 
+def test_a_coupled_head_reads_boxes_and_classes_from_one_map_and_keypoints_from_another():
+    layout = LEAN.model_copy(update={"strides": (16,), "branches": (HeadBranch(role="keypoints", shape=(2, 3)),)})
+    graph = supernet_graph(SPACES["nano"], STM32N6, layout, (64, 64), 3)
+    box, classes, keypoints = (node.inputs[0] for node in graph.nodes if node.outputs[0] in graph.outputs)
+    assert box == classes != keypoints
+
+
+def test_only_residual_pooling_can_be_left_out():
+    def pools(layout):
+        graph = supernet_graph(SPACES["nano"], STM32N6, layout, (64, 64), 3)
+        return [sum(n.op == "MaxPool" for n in graph.select(end(graph)).nodes) for end in (min_subnet, max_subnet)]
+
+    assert (pools(LEAN), pools(Layout())) == ([0, 3], [3, 3])
+
+
 def test_a_size_off_the_grid_is_refused_with_the_nearest():
     with pytest.raises(InputError, match="Use 192x256"):
         supernets(SPACES["nano"], STM32N6, (200, 250), 3)
@@ -119,13 +134,13 @@ def test_a_space_file_changes_its_base(tmp_path):
     path = tmp_path / "space.toml"
     path.write_text(
         'base = "micro"\nblocks = ["c3", "repvgg"]\nnecks = ["fpn"]\nstrides = [[8, 16]]\n'
-        'box_bins = [16]\nactivations = ["relu6"]'
+        'box_bins = [16]\npoolings = ["serial"]\nheads = ["coupled"]\nactivations = ["relu6"]'
     )
     space = load_space(path)
     assert space.widths == SPACES["micro"].widths
     assert [str(layout) for layout in supernets(space, STM32N6, (64, 64), 3)] == [
-        "c3, fpn, strides 8/16",
-        "repvgg, fpn, strides 8/16",
+        "c3, fpn, strides 8/16, coupled head",
+        "repvgg, fpn, strides 8/16, coupled head",
     ]
     choices = supernet_graph(space, STM32N6, Layout(), (64, 64), 3).choices
     assert {choice.options for choice in choices if choice.name.endswith("activation")} == {("relu6",)}

@@ -25,6 +25,7 @@ LAYOUTS = [
     Layout(block="grouped_c2f", neck="fpn", strides=(8, 16), pool_kernel=3),
     Layout(block="c3", neck="fpn_transposed", strides=(8,), box_bins=1),
     Layout(block="repvgg", strides=(8, 16)),
+    Layout(block="vgg", neck="fpn", pooling="residual", head="coupled", strides=(8, 16)),
     Layout(block="fused_inverted", neck="fpn", strides=(16, 32)),
     Layout(block="inverted", neck="fpn", strides=(16,)),
 ]

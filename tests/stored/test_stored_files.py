@@ -9,6 +9,7 @@ the release reports for it on resuming.
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
@@ -122,6 +123,14 @@ def test_an_interrupted_search_continues_from_its_weights():
         result = hwnas.search(**SEARCH, out="stopped-in-search", on_progress=(seen := []).append)
     assert (result.verified, seen[0].stage, seen[0].step) == (True, "search", 7)
     np.testing.assert_array_equal(training.call_args.args[1].layers["backbone.stem.conv"].kernel[...], kernel)
+
+
+def test_a_space_file_with_a_base_is_still_the_one_with_which_its_run_began():
+    Path("based.toml").write_text('base = "micro"\nkernels = [3]')
+    settings = replace(Settings.of("search", **SEARCH | {"space": "based.toml", "max_weights_kib": 50}), revision=1)
+    job = prepare(settings)
+    assert job.settings.digests["space"] == "9b30647a904c3639"  # By commit 1fb4e34.
+    assert {each.layout.block for each in job.strategy.candidates} >= {"repvgg"}
 
 
 def test_a_supernet_is_derived_from_under_a_stored_table_and_device(capsys):

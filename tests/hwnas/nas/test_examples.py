@@ -16,7 +16,9 @@ def test_the_search_from_a_table(tmp_path, monkeypatch):
     lighter = {
         "blocks": ("repvgg",),
         "stage_depths": (1, 1, 1, 1),
+        "poolings": ("residual",),
         "necks": ("fpn",),
+        "heads": ("coupled",),
         "strides": ((16,),),
         "box_bins": (16,),
     }

@@ -55,7 +55,8 @@ def winner_of(task, folder):
     """Its choices. The search stage alone settles them."""
     folder.mkdir(exist_ok=True)
     (space := folder / "space.toml").write_text(
-        'base = "nano"\nlayouts = [{block = "repvgg", neck = "fpn", strides = [8, 16]}]\nactivations = ["relu"]'
+        'base = "nano"\nactivations = ["relu"]\n'
+        'layouts = [{block = "vgg", neck = "fpn", pooling = "residual", head = "coupled", strides = [8, 16]}]'
     )
     job = job_for(task, folder / "data", space=space, input_size=SIDE, epochs=40, augment="none", batch_size=16)
     run = Run(folder, job.settings, job.budgets, job.classes, job.dataset)
@@ -77,7 +78,7 @@ def test_tiny_objects_get_a_fine_stride(task, stride, tmp_path):
 def test_context_gets_the_deep_layers(usual, tmp_path):
     def deep_channels(choices):
         stage = choices["backbone.down16.width"] * (1 + choices["backbone.stage16.depth"])
-        return stage + choices["backbone.sppf.half"] + choices["backbone.sppf.width"]
+        return stage + choices.get("backbone.sppf.unit1.half", 0)
 
     found = winner_of(context, tmp_path)
     assert found["backbone.stage16.depth"] >= 1
@@ -85,9 +86,9 @@ def test_context_gets_the_deep_layers(usual, tmp_path):
 
 
 @pytest.mark.slow
-def test_many_look_alike_classes_get_a_wide_class_head(usual, tmp_path):
-    def class_channels(choices):
-        return sum(choices[f"head.stride{stride}.class.width"] for stride in (8, 16))
+def test_many_look_alike_classes_get_a_wide_head(usual, tmp_path):
+    def head_channels(choices):
+        return sum(choices[f"head.stride{stride}.width"] for stride in (8, 16))
 
     found = winner_of(look_alike, tmp_path)
-    assert class_channels(found) > 1.1 * class_channels(usual)
+    assert head_channels(found) > 1.1 * head_channels(usual)

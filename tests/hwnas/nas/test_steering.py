@@ -9,7 +9,7 @@ from hardware.device_files import load_device
 from hwnas.datasets import synthetic_dataset
 from hwnas.nas.costs import SpaceCosts
 from hwnas.nas.repair import pick
-from hwnas.nas.supernet import Pruner, train_supernet
+from hwnas.nas.supernet import Pruner, tempered, train_supernet
 from hwnas.runs.budgets import Budgets
 from hwnas.runs.run import Run
 from hwnas.runs.settings import Settings
@@ -20,6 +20,7 @@ from latency.graph.builder import GraphBuilder
 from latency.simulator import simulate
 from search_spaces.layout import HeadBranch, Layout
 from search_spaces.spaces import SPACES, max_subnet, min_subnet, supernet_graph
+from search_spaces.supernet.gates import Parts, resolutions
 
 DEVICE = load_device("stm32n6")
 
@@ -75,6 +76,31 @@ def test_latency_goes_to_the_sensitive_layers(costs, favoured, other):
     names = [choice.name for choice in costs.space.choices]
     shares = [(network / np.maximum(costs.largest, 1))[[part in name for name in names]] for part in (favoured, other)]
     assert shares[0].mean() > shares[1].mean() + 0.2
+
+
+@pytest.mark.parametrize("sensitivity", [0.0, 1.0])
+def test_only_the_loss_keeps_a_costlier_activation(sensitivity):
+    g = GraphBuilder()
+    x = g.conv(g.input(8, 32, 32), g.choice("width", (32, 64)), activation=g.choice("activation", ("relu", "silu")))
+    costs = SpaceCosts(g.build(g.conv(x, 8)), budgets(max_latency_ms=1))
+    under(costs, max_latency_ms=1.001 * costs.predict(np.array([[1, 0], [0, 1]]))[:, 0].max())
+    pruner = Pruner(costs, 100, 50)
+    gating = Gating.opened(pruner.parts.size)
+    gating.sensitivity[pruner.parts.gates["activation"]] = sensitivity
+    kept = costs.selection(pruner.parts.network(pruner.cut(gating, pruner.cuts[-1])))
+    assert kept == ({"width": 32, "activation": "silu"} if sensitivity else {"width": 64, "activation": "relu"})
+
+
+def test_tempering_takes_the_root_of_the_ratio_between_strides_and_keeps_that_within_one():
+    g = GraphBuilder()
+    x = g.input(3, 32, 32)
+    for name, stride in {"fine": 1, "also_fine": 1, "coarse": 2}.items():
+        x = g.conv(x, g.choice(name, (1, 2)), kernel=3, stride=stride)
+    graph = g.build(x)
+    heights = resolutions(graph)
+    assert heights == {"fine": 32, "also_fine": 32, "coarse": 16}
+    found = tempered(np.array([60.0, 90, 20, 30, 0.4, 0.6]), Parts(graph), heights)
+    np.testing.assert_allclose(found, [6, 9, 2, 3, 0.4, 0.6])
 
 
 def test_a_slack_budget_changes_nothing(costs):

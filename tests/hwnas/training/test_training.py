@@ -85,6 +85,21 @@ def test_a_step_leaves_the_weights_alone_that_its_network_did_not_use(samples):
     assert (kernels[0] != kernels[1]).any((0, 1, 2)).tolist() == [True] * 8 + [False] * 8
 
 
+def test_only_the_convolutions_that_write_outputs_take_shorter_steps(samples):
+    g = GraphBuilder()
+    x = g.conv(g.input(3, 32, 32), 8, kernel=3, stride=8, activation="relu", name="a")
+    graph = g.build(*(g.conv(x, count, normalized=False, name=f"out{count}") for count in (4, 3)))
+    own, batch = trainer.Trainer(new_network(graph, 0), 8), Loader(samples, (32, 32), 8, 0).batch(0, Augmentation())
+
+    def moved(share):
+        state, _ = own.step(own.place(own.start()), batch, trainer.StepInputs(0.03, 0.0, 0.0, output_share=share))
+        return jax.tree.map(lambda a, b: np.linalg.norm(a - b), jax.device_get(state.weights), own.start().weights)
+
+    shares = jax.tree.map(np.divide, moved(0.25), moved(1.0))
+    assert shares["a"] == pytest.approx({"kernel": 1, "scale": 1, "bias": 1}, rel=1e-3)
+    assert shares["out3"] == pytest.approx({"kernel": 0.25, "bias": 0.25}, rel=1e-3)
+
+
 def test_a_one_to_one_head_raises_only_the_score_of_each_objects_best_anchor():
     def raised(head, progress):
         def loss(logits):
