@@ -18,10 +18,8 @@ import sys
 import time
 from pathlib import Path
 
-import pandas as pd
-from filelock import FileLock
-
 import hwnas
+from experiments.recording import record
 
 RESULTS = Path(__file__).parent / "results" / "detectors.csv"
 STRATEGIES = RESULTS.with_name("strategies.csv")
@@ -109,11 +107,7 @@ def over_seeds(table):
 
 def main(shared, *names):
     for name in names or RUNS:
-        row = pd.DataFrame([measure(name, Path(shared))])
-        with FileLock("runs/detectors.lock"):
-            table = pd.concat([pd.read_csv(RESULTS), row]) if RESULTS.exists() else row
-            table = table.drop_duplicates("name", keep="last").sort_values("name", ignore_index=True)
-            table.round(4).to_csv(RESULTS, index=False)
+        table = record(RESULTS, measure(name, Path(shared)), "name")
     summary = over_seeds(table)
     summary.round(4).to_csv(STRATEGIES)
     print(summary)

@@ -1,6 +1,6 @@
 """Take an export of each family of detectors through `predict`, `adapt` and one epoch of `search --from`.
 
-    python experiments/families.py ../shared runs/families/models [NAME...]
+    python -m experiments.families ../shared runs/families/models [NAME...]
 
 export_families.py writes the models. Each takes one or two CPU minutes, most of it compiling, and gets a row in
 results/families.csv. The detectors are untrained, so this shows that the commands work, and nothing about accuracy.
@@ -15,9 +15,9 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-import pandas as pd
 
 import hwnas
+from experiments.recording import record
 from hwnas.models.reader import read_detector
 from hwnas.pipeline import prepare
 from hwnas.runs.settings import Settings
@@ -80,10 +80,9 @@ def main(shared, models, *names):
         if name not in CLASSIFIERS:
             row |= read_and_adapt(model, picture, "whole")
             row |= read_and_adapt(cut(model, RUNS / f"{name}-cut.onnx"), picture, "cut")
-        row = pd.DataFrame([row | search_from(model, data)])
-        print(row.to_string(index=False), flush=True)
-        table = pd.concat([pd.read_csv(RESULTS), row]) if RESULTS.exists() else row
-        table.drop_duplicates("name", keep="last").sort_values("name").round(4).to_csv(RESULTS, index=False)
+        row |= search_from(model, data)
+        print(row, flush=True)
+        record(RESULTS, row, "name")
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
     python -m experiments.signals ../shared
 
 It takes seconds, and writes results/signals.csv. The networks are YOLOBench's, with their published timings and mAP on
-Pascal VOC. A signal that is a coin's toss ranks half of the pairs rightly.
+Pascal VOC, and those that equal_latency.py trained. A signal that is a coin's toss ranks half of the pairs rightly.
 """
 
 import sys
@@ -15,6 +15,7 @@ import pandas as pd
 from hwnas.nas.selection import CAPACITY_POWER
 
 RESULTS = Path(__file__).parent / "results" / "signals.csv"
+OURS = RESULTS.with_name("equal_latency.csv")
 BOARDS = {"vim3": "vim3_npu_int16_ms", "orangepi5": "orangepi5_npu_fp16_ms"}
 EQUAL_LATENCY = 1.1
 OBJECT_SHARES = (0.1, 0.3)
@@ -43,6 +44,10 @@ def main(shared):
         logs = np.log(table[column].to_numpy())
         pairs = np.triu(np.abs(logs[:, None] - logs) <= np.log(EQUAL_LATENCY), 1)
         columns[board] = {"pairs": pairs.sum()} | {k: share_ranked(x, score, pairs) for k, x in signals(table).items()}
+    ours = pd.read_csv(OURS).query("name.str.startswith('factorial')")
+    pairs = np.triu(np.ones((len(ours), len(ours)), bool), 1)
+    found = {"macs": ours["macs"], "input_size": -ours["small_input"], **-ours.filter(like="loss")}
+    columns["ours"] = {"pairs": pairs.sum()} | {k: share_ranked(x, ours["map50_95"], pairs) for k, x in found.items()}
     terms = np.log([np.full(len(table), np.e), table["input_size"], table["macs"] / table["input_size"] ** 2])
     _, of_size, of_capacity = np.linalg.lstsq(terms.T, np.log(score))[0]
     columns["fitted_power"] = {"input_size": of_size, "macs_per_pixel": of_capacity}

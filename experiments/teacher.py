@@ -1,6 +1,6 @@
 """Measure what `--teacher` and `--unlabelled` gain on BCCD, over three seeds.
 
-    python experiments/teacher.py ../shared [ARM...]
+    python -m experiments.teacher ../shared [ARM...]
 
 Takes about 9 CPU minutes, and continues if it was interrupted. It writes results/teacher.csv.
 
@@ -20,6 +20,7 @@ import numpy as np
 import pandas as pd
 
 import hwnas
+from experiments.recording import record
 from hwnas.datasets import load_dataset
 from search_spaces.architecture import Architecture
 from search_spaces.layout import Layout, Scale
@@ -96,9 +97,7 @@ def main(shared, *arms):
             with contextlib.redirect_stdout(io.StringIO()):
                 row[f"seed_{seed}"] = scorer(result.model, datasets / "bccd-unseen.json")["map50_95"]
             print(row, flush=True)
-        row = pd.DataFrame([row]).assign(mean=lambda table: table.filter(like="seed").mean(axis=1))
-        table = pd.concat([pd.read_csv(RESULTS), row]) if RESULTS.exists() else row
-        table.drop_duplicates("arm", keep="last").round(4).to_csv(RESULTS, index=False)
+        record(RESULTS, row | {"mean": pd.Series(row).filter(like="seed").mean()}, "arm")
 
 
 if __name__ == "__main__":

@@ -176,7 +176,7 @@ def _latency_chart(curve: StageHistory, result: Result) -> Chart:
             axes.axhline(budget_ms, **BUDGET_LINE)
         axes.plot(steps[-1], worst_case or result.latency_ms, **STAR)
         axes.set_ylim(0, 1.1 * axes.get_ylim()[1])
-        return _to_chart(axes, "The mean latency of the networks that the search favoured at each step.")
+        return _to_chart(axes, "The latency that the search had come down to at each step.")
 
 
 def _loss_chart(stages: dict[str, StageHistory]) -> Chart:
