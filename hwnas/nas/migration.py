@@ -24,7 +24,7 @@ def space_as_begun(name: str, settings: Settings) -> Space:
     if settings.revision > 1:
         return space
     layouts = tuple(
-        Layout(block="repvgg", neck="fpn", strides=each.strides) if each.block == LEAN.block else each
+        Layout(block="repvgg", neck="fpn", strides=each.strides) if each.head == LEAN.head else each
         for each in space.layouts
     )
     return space.model_copy(update={"layouts": layouts})

@@ -75,7 +75,7 @@ def _fitted(name: str, settings: Settings, dataset: Dataset) -> tuple[Space, Seq
     if not sizes and space.long_sides and not dataset.synthetic and settings.latency_table is None:
         sizes = fitted_sizes(dataset.splits["train"], space.long_sides)
     sizes = sizes or [default_size(dataset)]
-    if name in SPACES and settings.latency_table is None and settings.app is None:
+    if name in SPACES and settings.latency_table is None and settings.app is None and settings.revision > 1:
         traits["layouts"] = space.layouts + _fine_layouts(dataset.splits["train"], max(sizes, key=math.prod))
     return space.model_copy(update=traits), sizes
 

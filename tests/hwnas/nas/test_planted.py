@@ -52,13 +52,13 @@ def job_for(task, folder, **arguments):
 
 
 def winner_of(task, folder):
-    """Its choices. The search stage alone settles them."""
+    """Its choices, which the search stage settles. In a decoupled head, classes have a width of their own."""
     folder.mkdir(exist_ok=True)
     (space := folder / "space.toml").write_text(
         'base = "nano"\nactivations = ["relu"]\n'
-        'layouts = [{block = "vgg", neck = "fpn", pooling = "residual", head = "coupled", strides = [8, 16]}]'
+        'layouts = [{block = "vgg", neck = "fpn", pooling = "residual", strides = [8, 16]}]'
     )
-    job = job_for(task, folder / "data", space=space, input_size=SIDE, epochs=40, augment="none", batch_size=16)
+    job = job_for(task, folder / "data", space=space, input_size=SIDE, epochs=150, augment="none", batch_size=16)
     run = Run(folder, job.settings, job.budgets, job.classes, job.dataset)
     return job.stages[0](run, job.start).architecture.choices
 
@@ -86,9 +86,9 @@ def test_context_gets_the_deep_layers(usual, tmp_path):
 
 
 @pytest.mark.slow
-def test_many_look_alike_classes_get_a_wide_head(usual, tmp_path):
-    def head_channels(choices):
-        return sum(choices[f"head.stride{stride}.width"] for stride in (8, 16))
+def test_many_look_alike_classes_get_a_wide_class_head(usual, tmp_path):
+    def class_channels(choices):
+        return sum(choices[f"head.stride{stride}.class.width"] for stride in (8, 16))
 
     found = winner_of(look_alike, tmp_path)
-    assert head_channels(found) > 1.1 * head_channels(usual)
+    assert class_channels(found) > 1.1 * class_channels(usual)

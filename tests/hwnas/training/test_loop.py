@@ -60,7 +60,8 @@ def test_a_step_paints_its_frames_and_moves_nothing_to_the_host(dataset, is_supe
     network = small_network(is_supernet)
     monkeypatch.setattr("hwnas.training.accelerators.compiled", jax.jit)  # With XLA's options it cannot be nested.
     loader, trainer = Loader(dataset.splits["train"], (32, 32), 4, seed=0), Trainer(network, 4)
-    pictures, inputs = resident.upload(loader, trainer.placement), StepInputs(*np.float32([0.01, 0.5, 0, 0.1, 0.1]))
+    pictures = resident.upload(loader, trainer.placement)
+    inputs = StepInputs(*np.float32([0.01, 0.5, 0, 0.1, 0.1, 1]))
     plan, state = loader.plan(0, Augmentation()), trainer.place(trainer.start())
     # The guard lets a CPU's arrays be read. A traced array cannot be, and a callback would be an effect.
     assert not jax.make_jaxpr(lambda x, y: trainer.step(x, plan, inputs, y))(state, pictures).effects
