@@ -27,14 +27,10 @@ _KINKED = ("Relu", "LeakyRelu", "Clip")
 def before_depthwise(graph: Graph) -> Iterator[tuple[Node, Node]]:
     """Each convolution whose result, with any activation, only a hidden depthwise one reads; and that reader."""
     wiring = Wiring(graph)
-
-    def follower(node: Node) -> Node | None:
-        readers = wiring.readers[node.outputs[0]]
-        return readers[0] if len(readers) == 1 and node.outputs[0] not in wiring.outputs else None
-
     for node in (node for node in graph.nodes if node.op == "Conv"):
-        if (reader := follower(node)) and possible_values(reader.op)[0] in ACTIVATION_OPS - {"Sigmoid", "HardSigmoid"}:
-            reader = follower(reader)
+        reader = wiring.only_reader(node.outputs[0])
+        if reader and possible_values(reader.op)[0] in ACTIVATION_OPS - {"Sigmoid", "HardSigmoid"}:
+            reader = wiring.only_reader(reader.outputs[0])
         if reader and reader.op == "Conv" and reader.outputs[0] not in wiring.outputs:
             widths = (graph.tensors[name].shape[1] for name in (node.outputs[0], reader.outputs[0]))
             if set(map(largest, widths)) == {largest(reader.attrs["group"])}:

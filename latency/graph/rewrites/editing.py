@@ -19,11 +19,11 @@ class Wiring:
                 self.readers[name].append(node)
 
     def only_reader(self, name: str, *ops: str) -> Node | None:
-        """The node, of one of `ops`, that is the only use of a tensor."""
+        """The node that is the only use of a tensor. It must be of one of `ops`, if any are given."""
         readers = self.readers[name]
         if len(readers) != 1 or name in self.outputs:
             return None
-        return readers[0] if readers[0].op in ops else None
+        return readers[0] if not ops or readers[0].op in ops else None
 
 
 def replace_nodes(
