@@ -61,7 +61,7 @@ def _with_part(pixels: jax.Array, part: jax.Array, start: int) -> jax.Array:
 
 
 def paint(layout: MosaicLayout, size: tuple[int, int], pictures: Pictures, grey: bool = False) -> jax.Array:
-    """The twin of `hwnas.datasets.painting.paint`. It rounds wherever OpenCV does, to give the same frames."""
+    """The twin of `hwnas.datasets.painting.paint`. It rounds where OpenCV does, to give nearly its frames."""
     warped = jax.vmap(lambda one: _warped(one, size, pictures))(layout).astype(np.uint8)
     # Else XLA may warp again for each use of a colour.
     frames = jax.vmap(_recoloured)(jax.lax.optimization_barrier(warped).astype(np.float32), layout.colour)

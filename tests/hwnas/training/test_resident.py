@@ -36,10 +36,11 @@ def test_the_device_paints_the_frames_of_the_host(samples, grey, monkeypatch):
         jax.tree.map(np.testing.assert_array_equal, plan[1:], batch[1:])
         frames = paint(plan.images, SIZE, pictures, grey)
         assert (frames.shape, frames.dtype) == (batch.images.shape, np.uint8)
-        return np.abs(np.asarray(frames, int) - batch.images)
+        return np.asarray(frames, int) - batch.images
 
-    assert errors(NO_AUGMENTATION).max() <= grey
-    assert errors(Augmentation(mosaic=0.7, hue=0, saturation=0, value=0)).max() <= 1
+    assert abs(errors(NO_AUGMENTATION)).max() <= grey
+    assert abs(errors(Augmentation(mosaic=0.7, hue=0, saturation=0, value=0))).max() <= 1
     # OpenCV's hue is in fixed point. Where it rounds the other way, a colour turns by 2 degrees: up to 9 levels.
+    # Its way back to RGB rounds down in whole vectors of pixels, whose length depends on the processor.
     coloured = errors(Augmentation(mosaic=0.7))
-    assert coloured.mean() < 0.03 and (coloured > 1).mean() < 0.01 and coloured.max() <= 12
+    assert np.isin(coloured, (0, 1)).mean() > 0.99 and abs(coloured).max() <= 12
