@@ -1,5 +1,6 @@
 """What a search has to beat besides the uniformly shrunk network: a few random ones, and a few scaled YOLOv8s."""
 
+import itertools
 import math
 from collections.abc import Iterable
 
@@ -31,11 +32,16 @@ def random_entrants(candidate: Candidate, budgets: Budgets, count: int, seed: in
     return _at_budget(drawn, budgets, count)
 
 
-def scaled_entrants(guess: Architecture, budgets: Budgets, count: int) -> list[Architecture]:
-    """Up to `count` aligned ReLU YOLOv8s with the input and head of `guess`: the widest that fits at each depth."""
+def scaled_entrants(guess: Architecture, sizes: Iterable[Size], budgets: Budgets, count: int) -> list[Architecture]:
+    """Up to `count` aligned ReLU YOLOv8s with the input and head of `guess`: the widest that fits at each depth.
+
+    YOLOv8 has many layers, so too few may fit at that input. The smaller of `sizes` then follow, the largest first.
+    """
     layout = Layout(**guess.layout.model_dump(exclude={"block", "neck", "pooling", "head"}))
+    smaller = sorted({size for size in sizes if math.prod(size) < math.prod(guess.input_size)}, key=math.prod)
     widest = (
-        _widest(cap, depths, guess.input_size, layout, guess.classes, budgets) for cap in _CAPS for depths in _DEPTHS
+        _widest(cap, depths, size, layout, guess.classes, budgets)
+        for size, cap, depths in itertools.product([guess.input_size, *reversed(smaller)], _CAPS, _DEPTHS)
     )
     return _at_budget(filter(None, widest), budgets, count)
 

@@ -25,6 +25,7 @@ from hwnas.training.loop import begin_early, fit
 from hwnas.training.recipe import Schedule, new_network
 from latency.graph.choices import Selection
 from latency.graph.ir import Graph
+from latency.graph.size import Size
 from latency.parts import latency_by_section
 from latency.simulator import simulate
 from search_spaces.architecture import Architecture
@@ -160,13 +161,15 @@ class Baseline(Strategy):
     steps: int
 
     @classmethod
-    def named(cls, name: str, candidate: Candidate, budgets: Budgets, steps: int, seed: int) -> Self:
-        """Each starts from what the search knows before training: the `candidate` of the greatest merit."""
+    def named(
+        cls, name: str, candidate: Candidate, sizes: Sequence[Size], budgets: Budgets, steps: int, seed: int
+    ) -> Self:
+        """Each starts from what the search knows before training: its input `sizes`, and its best `candidate`."""
         guess = candidate.architecture(uniform_member(candidate, budgets))
         count = affordable_trials(CHOOSING_SHARE * steps)
         if name == "random":
             return cls(random_entrants(candidate, budgets, count, seed), steps)
-        return cls(scaled_entrants(guess, budgets, count) if name == "scaled" else [guess], steps)
+        return cls(scaled_entrants(guess, sizes, budgets, count) if name == "scaled" else [guess], steps)
 
     @property
     def trial_steps(self) -> int:

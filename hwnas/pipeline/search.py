@@ -166,9 +166,9 @@ def _baseline(
 ) -> Baseline:
     """Without the entrants that a board finds over budget. If that is all of them, smaller ones are drawn."""
     untimed = replace(budgets, timer=None)  # A baseline draws many more networks than it enters.
-    best = best_candidate(candidates, untimed, samples)
+    best, sizes = best_candidate(candidates, untimed, samples), [each.size for each in candidates]
     for _ in range(_BASELINE_ROUNDS):
-        drawn = Baseline.named(str(settings.strategy), best, untimed, steps, settings.seed)
+        drawn = Baseline.named(str(settings.strategy), best, sizes, untimed, steps, settings.seed)
         usages = [budgets.usage(budgets.judge(each.graph())) if budgets.timer else 0 for each in drawn.entrants]
         if kept := [each for each, usage in zip(drawn.entrants, usages, strict=True) if usage <= 1]:
             return replace(drawn, entrants=kept)

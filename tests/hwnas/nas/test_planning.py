@@ -157,6 +157,22 @@ def test_a_baseline_knows_what_the_search_knows_and_trains_as_long(strategy, ent
     assert min(steps for _, steps in baseline.strategy.workload) >= 300
 
 
+def test_yolov8_is_scaled_at_a_smaller_input_if_none_fits_at_that_of_the_search(tmp_path):
+    (space := tmp_path / "space.toml").write_text(
+        'base = "nano"\nlayouts = [{block = "vgg", neck = "fpn", head = "coupled", strides = [8, 16]}]\n'
+        "input_sizes = [[256, 192], [160, 128], [96, 64]]"
+    )
+    case = {"space": space, "device": "rk3588", "max_latency_ms": 0.85, "worst_case": False, "input_size": None}
+    with mock.patch("hwnas.nas.selection._merit", lambda member, *_: member.input_size[0]):
+        assert plan(**case).strategy.candidate.size == (256, 192)
+        job = plan(**case, strategy="scaled")
+    (entrant,) = job.strategy.entrants
+    assert entrant.input_size == (160, 128)
+    assert 0.9 <= job.budgets.usage(job.budgets.judge(entrant.graph())) <= 1
+    with pytest.raises(hwnas.InputError, match="no network within the budgets"):
+        plan(**case | {"input_size": (256, 192)}, strategy="scaled")
+
+
 def test_under_a_memory_budget_alone_the_uniform_network_has_full_width_where_that_is_free():
     start = plan(max_memory_kib=230, space="nano", strategy="uniform").strategy.entrants[0]
     assert start.choices["backbone.stem.width"] < 16
