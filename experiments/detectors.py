@@ -2,7 +2,7 @@
 
     python -m experiments.detectors ../shared [NAME...]
 
-A search takes 1 to 15 CPU minutes, and YOLOv8n up to 50. Each continues if it was interrupted.
+A search takes 1 to 20 CPU minutes, and YOLOv8n up to 50. Each continues if it was interrupted.
 Its row goes to results/detectors.csv, and each strategy's mean over seeds to results/strategies.csv.
 Expect an mAP50 over 0.8 on BCCD.
 
@@ -36,13 +36,14 @@ BLIND = "blind"
 """The gradient strategy, without its loss gradient."""
 ARMS = {name: f"--strategy {name}" for name in ("gradient", "uniform", "random", "scaled")} | {
     BLIND: "--strategy gradient",
+    "silu": "--strategy uniform --space experiments/silu.toml",
     "distil": "--distil",
     "yolov5n": "--from yolov5n.onnx",
     "yolox_nano": "--from yolox_nano.onnx",
 }
 COMPARED = {
     "bccd": ("gradient",),
-    "defects": ("gradient", "uniform", "random", "scaled", BLIND),
+    "defects": ("gradient", "uniform", "random", "scaled", BLIND, "silu"),
     "aquarium": ("gradient", "uniform", "random", "scaled", "yolov5n"),
     "aquarium256": ("yolox_nano",),
     "brief": ("gradient", "distil"),
