@@ -1,6 +1,5 @@
 """What a search has to beat besides the uniformly shrunk network: a few random ones, and a few scaled YOLOv8s."""
 
-import itertools
 import math
 from collections.abc import Iterable
 
@@ -35,14 +34,13 @@ def random_entrants(candidate: Candidate, budgets: Budgets, count: int, seed: in
 def scaled_entrants(guess: Architecture, sizes: Iterable[Size], budgets: Budgets, count: int) -> list[Architecture]:
     """Up to `count` aligned ReLU YOLOv8s with the input and head of `guess`: the widest that fits at each depth.
 
-    YOLOv8 has many layers, so too few may fit at that input. The smaller of `sizes` then follow, the largest first.
+    YOLOv8 has many layers, so none may fit at that input. They then take the largest of `sizes` at which one does.
     """
     layout = Layout(**guess.layout.model_dump(exclude={"block", "neck", "pooling", "head"}))
-    smaller = sorted({size for size in sizes if math.prod(size) < math.prod(guess.input_size)}, key=math.prod)
-    widest = (
-        _widest(cap, depths, size, layout, guess.classes, budgets)
-        for size, cap, depths in itertools.product([guess.input_size, *reversed(smaller)], _CAPS, _DEPTHS)
-    )
+    inputs = [guess.input_size, *sorted(set(sizes), key=math.prod, reverse=True)]
+    lightest = min(_CAPS), min(_DEPTHS)
+    size = next((size for size in inputs if _widest(*lightest, size, layout, guess.classes, budgets)), inputs[0])
+    widest = (_widest(cap, depths, size, layout, guess.classes, budgets) for cap in _CAPS for depths in _DEPTHS)
     return _at_budget(filter(None, widest), budgets, count)
 
 

@@ -157,7 +157,7 @@ def test_a_baseline_knows_what_the_search_knows_and_trains_as_long(strategy, ent
     assert min(steps for _, steps in baseline.strategy.workload) >= 300
 
 
-def test_yolov8_is_scaled_at_a_smaller_input_if_none_fits_at_that_of_the_search(tmp_path):
+def test_yolov8_is_scaled_at_a_smaller_input_only_if_none_fits_at_that_of_the_search(tmp_path):
     (space := tmp_path / "space.toml").write_text(
         'base = "nano"\nlayouts = [{block = "vgg", neck = "fpn", head = "coupled", strides = [8, 16]}]\n'
         "input_sizes = [[256, 192], [160, 128], [96, 64]]"
@@ -166,6 +166,8 @@ def test_yolov8_is_scaled_at_a_smaller_input_if_none_fits_at_that_of_the_search(
     with mock.patch("hwnas.nas.selection._merit", lambda member, *_: member.input_size[0]):
         assert plan(**case).strategy.candidate.size == (256, 192)
         job = plan(**case, strategy="scaled")
+        roomy = plan(**case | {"max_latency_ms": None}, max_weights_kib=300, epochs=300, strategy="scaled")
+    assert {each.input_size for each in roomy.strategy.entrants} == {(256, 192)}
     (entrant,) = job.strategy.entrants
     assert entrant.input_size == (160, 128)
     assert 0.9 <= job.budgets.usage(job.budgets.judge(entrant.graph())) <= 1

@@ -43,4 +43,4 @@ def test_the_device_paints_the_frames_of_the_host(samples, grey, monkeypatch):
     # OpenCV's hue is in fixed point. Where it rounds the other way, a colour turns by 2 degrees: up to 9 levels.
     # Its way back to RGB rounds down in whole vectors of pixels, whose length depends on the processor.
     coloured = errors(Augmentation(mosaic=0.7))
-    assert np.isin(coloured, (0, 1)).mean() > 0.99 and abs(coloured).max() <= 12
+    assert np.isin(coloured, (0, 1)).mean() > 0.99 and coloured.mean() < 0.35 and abs(coloured).max() <= 12
